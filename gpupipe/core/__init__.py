@@ -1,0 +1,1 @@
+"""Specs, nests, chunks, random keys, errors, and the node and cursor protocols."""

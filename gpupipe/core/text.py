@@ -1,0 +1,65 @@
+"""Text is UTF-8 `bytes`; several texts are an object array of them."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+class Text(bytes):
+    """What users' functions get: bytes that also equal the `str` they encode."""
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        return bytes.__eq__(self, encode(other) if isinstance(other, str) else other)
+
+    def __ne__(self, other: object) -> bool:
+        return bytes.__ne__(self, encode(other) if isinstance(other, str) else other)
+
+    def __getitem__(self, index: Any) -> Any:
+        part = bytes.__getitem__(self, index)
+        return Text(part) if type(part) is bytes else part
+
+    __hash__ = bytes.__hash__
+
+
+def _keep_text(name: str) -> None:
+    method = getattr(bytes, name)
+
+    def wrapper(self: Text, *args: Any, **kwargs: Any) -> Any:
+        result = method(self, *(encode(arg) if isinstance(arg, str) else arg for arg in args), **kwargs)
+        if isinstance(result, list | tuple):
+            return type(result)(map(Text, result))
+        return Text(result) if isinstance(result, bytes) else result
+
+    setattr(Text, name, wrapper)
+
+
+# So that `line.split(",")[0].strip() == "US"` is as safe as `line == "US"`.
+for _name in (
+    *("__add__", "__contains__", "startswith", "endswith", "replace", "removeprefix", "removesuffix"),
+    *("split", "rsplit", "splitlines", "partition", "rpartition", "strip", "lstrip", "rstrip"),
+    *("lower", "upper", "title", "capitalize", "swapcase", "join", "zfill"),
+):
+    _keep_text(_name)
+
+
+def encode(value: Any) -> bytes:
+    if isinstance(value, os.PathLike):
+        return os.fsencode(value)
+    return value.encode("utf-8", "surrogateescape") if isinstance(value, str) else bytes(value)
+
+
+def text_array(texts: Sequence[bytes]) -> np.ndarray:
+    return np.fromiter(texts, dtype=object, count=len(texts))
+
+
+def comparable(value: Any) -> Any:
+    """One component of an element, with its text as `Text`."""
+    if type(value) is bytes:
+        return Text(value)
+    if type(value) is np.ndarray and value.dtype == object:
+        return text_array(list(map(Text, value.ravel()))).reshape(value.shape)
+    return value
