@@ -1,0 +1,86 @@
+"""Gather and pad on the host, into memory that the caller provides."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from gpupipe.core.ids import Ids, as_array, as_slice
+from gpupipe.devices.cpu.pool import parallel_for
+
+# Smaller sources are left to NumPy, so that tiny pipelines never wait for Numba.
+_COMPILED_FROM_BYTES = 1 << 21
+_COMPILED_FROM_ROWS = 256
+_FILLER_BYTES = 4096
+_CACHE_LINE = 64
+
+
+def address(array: np.ndarray) -> int:
+    return array.ctypes.data
+
+
+def gather_into(out: np.ndarray, source: np.ndarray, ids: Ids) -> None:
+    """`out[:] = source[ids]`. `out` is contiguous, and the ids are known to be in range."""
+    if not out.size:
+        return
+    if isinstance(ids, range):
+        rows = source[as_slice(ids)]
+        parallel_for(len(out), out.nbytes, lambda start, stop: np.copyto(out[start:stop], rows[start:stop]), 1)
+        return
+    index = np.ascontiguousarray(as_array(ids))
+    plain = source.dtype == out.dtype and not out.dtype.hasobject
+    if plain and source.nbytes >= _COMPILED_FROM_BYTES and source[:1].flags.c_contiguous:
+        from gpupipe.devices.cpu.copy_kernels import gather
+
+        target, origin, stride, size = (
+            address(out),
+            address(source),
+            source.strides[0],
+            out.nbytes // len(out),
+        )
+        parallel_for(
+            len(out),
+            len(out) * max(size, _CACHE_LINE),
+            lambda start, stop: gather(target + start * size, origin, stride, size, index[start:stop]),
+        )
+    elif plain and source.flags.c_contiguous and source.flags.aligned:
+        # "raise" would go through a buffer, and `take` copies the whole of any other source.
+        source.take(index, axis=0, out=out, mode="clip")
+    else:
+        out[...] = source[index]
+
+
+def pad_into(
+    out: np.ndarray,
+    values: np.ndarray,
+    starts: np.ndarray,
+    lengths: np.ndarray,
+    offsets: np.ndarray,
+    fill: Any,
+) -> None:
+    """See `Device.pad`. `fill` is None when no row needs any."""
+    if not out.size:
+        return
+    worth_compiling = (
+        len(starts) >= _COMPILED_FROM_ROWS
+        or values.nbytes >= _COMPILED_FROM_BYTES
+        or "gpupipe.devices.cpu.copy_kernels" in sys.modules
+    )
+    if not worth_compiling or out.dtype.hasobject or values.dtype != out.dtype or not values.flags.c_contiguous:
+        if fill is not None:
+            out[...] = fill
+        for start, length, offset in zip(starts.tolist(), lengths.tolist(), offsets.tolist(), strict=False):
+            out[offset : offset + length] = values[start : start + length]
+        return
+    from gpupipe.devices.cpu.copy_kernels import pad
+
+    filler = np.zeros(_FILLER_BYTES // out.itemsize + 1, out.dtype)
+    if fill is not None:
+        filler[...] = fill
+    buffers = address(out), address(values), out.nbytes // len(out)
+    padding = address(filler), filler.nbytes
+    parallel_for(
+        len(starts),
+        out.nbytes,
+        lambda a, b: pad(*buffers, starts[a:b], lengths[a:b], offsets[a : b + 1], *padding),
+    )

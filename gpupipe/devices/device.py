@@ -1,0 +1,62 @@
+"""What a back end provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from gpupipe.core.arrays import Array
+from gpupipe.core.chunk import Chunk
+from gpupipe.core.columns import Column, Jagged, Rows
+
+
+class Relay:
+    """Carries loaded chunks from a prefetch thread to its consumer. On the host there is nothing to order."""
+
+    def producing(self) -> AbstractContextManager[Any]:
+        """Entered by the producer's thread for as long as it runs."""
+        return nullcontext()
+
+    def send(self, chunk: Chunk) -> Any:
+        """Called by the producer; returns a parcel."""
+        return chunk
+
+    def receive(self, parcel: Any) -> Chunk:
+        """Called by the consumer, perhaps more than once; the chunk is then safe to use in that thread."""
+        return parcel
+
+
+class Device(ABC):
+    name: str
+    xp: ModuleType
+    # The size of chunk to read ahead in.
+    chunk_bytes: int
+
+    @abstractmethod
+    def admit(self, column: Column, label: str, resident: bool | None) -> Column:
+        """`column`, to be delivered here when it is loaded. Raises `DeviceError` if it cannot be."""
+
+    @abstractmethod
+    def gather(self, columns: Sequence[Rows]) -> list[Column]:
+        """Load columns bound for this device into new memory, wherever their bases are."""
+
+    @abstractmethod
+    def pad(self, source: Jagged, starts: np.ndarray, lengths: np.ndarray, offsets: np.ndarray, fill: Any) -> Array:
+        """New values in which `offsets[i]:offsets[i + 1]` is `lengths[i]` values from `starts[i]`, then `fill`."""
+
+    @abstractmethod
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array: ...
+
+    @abstractmethod
+    def asarray(self, array: Array) -> Array:
+        """`array` on this device; not a copy if it is here already."""
+
+    def active(self) -> AbstractContextManager[Any]:
+        """Makes this the device that `xp` and users' functions allocate on."""
+        return nullcontext()
+
+    def relay(self) -> Relay:
+        return Relay()

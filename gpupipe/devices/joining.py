@@ -1,0 +1,81 @@
+"""Putting chunks end to end."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpupipe.core import nest
+from gpupipe.core.arrays import HOST, Array, array_module, device_of
+from gpupipe.core.chunk import Chunk
+from gpupipe.core.columns import Column, Dense, Jagged, Objects, Rows
+from gpupipe.core.errors import SpecError
+from gpupipe.core.ids import join
+from gpupipe.core.ragged import offsets_of
+from gpupipe.devices.loading import bound_for, load_column, load_in_place
+from gpupipe.devices.registry import get_device
+
+
+def check_structure(first: Chunk, second: Chunk) -> None:
+    if first.structure is not second.structure and first.structure != second.structure:
+        raise SpecError(
+            f"elements differ in structure: {nest.outline(first.structure)}, then {nest.outline(second.structure)}"
+        )
+
+
+def same_base(first: Column, second: Column) -> bool:
+    return (
+        isinstance(first, Rows)
+        and isinstance(second, Rows)
+        and (first.base, first.group, first.device) == (second.base, second.group, second.device)
+    )
+
+
+def concatenate(chunks: Sequence[Chunk]) -> Chunk:
+    """One chunk of all the elements. Several never share memory with the result."""
+    first = chunks[0]
+    if len(chunks) == 1:
+        return first
+    for chunk in chunks:
+        check_structure(first, chunk)
+    by_component = zip(*(chunk.columns for chunk in chunks), strict=True)
+    return first.with_columns(list(map(concatenate_columns, by_component)), sum(chunk.rows for chunk in chunks))
+
+
+def concatenate_columns(columns: Sequence[Any]) -> Column:
+    first = columns[0]
+    if all(same_base(first, column) for column in columns):
+        return Rows(first.base, join([column.ids for column in columns]), first.group, first.device)
+    parts: list[Any] = list(map(load_in_place, columns))
+    if len({part.device for part in parts}) > 1:
+        parts = [load_column(bound_for(part, first.device)) for part in parts]
+    return bound_for(_join_loaded(parts), first.device)
+
+
+def _join_loaded(parts: Sequence[Any]) -> Column:
+    first = parts[0]
+    if len({layout(part) for part in parts}) > 1 or isinstance(first, Objects):
+        items = [item for part in parts for item in part.values_by_row()]
+        return Objects([item.copy() if getattr(item, "ndim", 0) else item for item in items], first.device)
+    if isinstance(first, Dense):
+        return Dense(join_arrays([part.array for part in parts]))
+    lengths = np.concatenate([np.diff(part.offsets) for part in parts])
+    return Jagged(join_arrays([part.trimmed().values for part in parts]), offsets_of(lengths), first.text)
+
+
+def layout(column: Column) -> tuple[Any, ...]:
+    """Loaded columns with equal layouts can share one array."""
+    if isinstance(column, Dense):
+        return Dense, column.array.shape[1:], column.array.dtype, column.device
+    if isinstance(column, Jagged):
+        return Jagged, column.values.shape[1:], column.values.dtype, column.device, column.text
+    return Objects, column.device
+
+
+def join_arrays(arrays: Sequence[Array]) -> Array:
+    first = arrays[0]
+    device = get_device(device_of(first))
+    if device.name != HOST:
+        with device.active():
+            return array_module(first).concatenate(arrays)
+    return np.concatenate(arrays, out=device.empty((sum(map(len, arrays)), *first.shape[1:]), first.dtype))
