@@ -1,0 +1,7 @@
+"""Datasets from the user's own Python objects."""
+
+from gpupipe.dataset.base import DatasetBase
+
+
+class External(DatasetBase):
+    pass

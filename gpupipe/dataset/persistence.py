@@ -1,0 +1,7 @@
+"""Saving, loading and caching on disk."""
+
+from gpupipe.dataset.base import DatasetBase
+
+
+class Persistence(DatasetBase):
+    pass

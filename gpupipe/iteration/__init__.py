@@ -1,0 +1,1 @@
+"""Running a pipeline for its user, and saving its place."""

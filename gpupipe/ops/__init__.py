@@ -1,0 +1,1 @@
+"""One operation, or close family, per file: its node and its cursor."""

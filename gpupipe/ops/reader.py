@@ -1,0 +1,98 @@
+"""How a cursor reads an input: in chunks of a sensible size, ahead where nobody can tell."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpupipe.core.chunk import Chunk
+from gpupipe.core.columns import Rows
+from gpupipe.core.context import Context
+from gpupipe.core.cursor import Cursor, StagedCursor, State, placed
+from gpupipe.core.node import Node
+from gpupipe.devices.loading import load
+from gpupipe.devices.registry import get_device
+
+_GROWTH = 16
+# Slow elements are not read far ahead, however small they are.
+_SLOW_READ_SECONDS = 0.05
+# Each row also costs ids, draws and Python objects.
+_ROW_OVERHEAD_BYTES = 24
+# Demand may ask for this many times a device's chunk size at once.
+_LARGEST_CHUNKS = 16
+_FIRST_DEMAND_ROWS = 256
+_BULK_IDS = 1 << 18
+
+
+class Pace:
+    """Learns how many rows of an input make a chunk of the device's size."""
+
+    def __init__(self, device: str) -> None:
+        self._target = get_device(device).chunk_bytes
+        self.rows = 1
+        self.most_rows = _FIRST_DEMAND_ROWS
+
+    def read(self, cursor: Cursor, rows: int, loaded: bool) -> Chunk | None:
+        started = time.perf_counter()
+        chunk = cursor.read(rows)
+        if chunk is None or chunk.error:
+            return chunk
+        fitting = self._target / (chunk.row_bytes + _ROW_OVERHEAD_BYTES)
+        if loaded:
+            chunk = load(chunk)
+        quick = _SLOW_READ_SECONDS * chunk.rows / (time.perf_counter() - started + 1e-9)
+        # One slow read, such as a compile or a buffer's fill, says little about the next.
+        self.rows = int(min(fitting, self.rows * _GROWTH, max(quick, self.rows / 2))) or 1
+        self.most_rows = int(fitting * _LARGEST_CHUNKS) or 1
+        return chunk
+
+
+class Reader(StagedCursor):
+    """An input that can be peeked at, whose chunks are never too large to load.
+
+    With `ahead`, a pure input is read in chunks however little is asked for. With `loaded`, chunks hold values.
+    """
+
+    def __init__(self, node: Node, context: Context, state: State, ahead: bool = False, loaded: bool = False) -> None:
+        super().__init__(context.pure(node), placed(state, node.device))
+        self._cursor = context.open(node, state.get("input", {}))
+        self._ahead = ahead and self.pure
+        self._loaded = loaded
+        self._pace = Pace(node.device)
+        self.interruptible = self._cursor.interruptible
+
+    @classmethod
+    def of(cls, owner: Node, context: Context, state: State, loaded: bool = False) -> "Reader":
+        """The only input of `owner`. An impure owner is asked for few rows at a time, so it reads ahead."""
+        ahead = not context.pure(owner)
+        return cls(owner.inputs[0], context, state.get("input", {}), ahead, loaded)
+
+    def ample(self, demand: int) -> int:
+        """How many rows to ask for when `demand` are needed and more would do no harm."""
+        return max(demand, self._pace.rows) if self.pure else demand
+
+    def produce(self, max_rows: int) -> Sequence[Chunk] | None:
+        if max_rows == 1 and not self.pure:
+            chunk = self._cursor.read(1)
+            return None if chunk is None else (load(chunk) if self._loaded else chunk,)
+        rows = min(max_rows, self._pace.most_rows)
+        chunk = self._pace.read(self._cursor, max(rows, self._pace.rows) if self._ahead else rows, self._loaded)
+        return None if chunk is None else (chunk,)
+
+    def progress(self) -> State:
+        return {"input": self._cursor.state()}
+
+    def close(self) -> None:
+        self._cursor.close()
+
+
+def read_in_bulk(cursor: Cursor, previous: Chunk | None, limit: int, device: str) -> Chunk | None:
+    """The next of `limit` rows that are all wanted: at once if they are only ids, else in modest chunks."""
+    if previous is None or previous.error:
+        return cursor.read(min(limit, _FIRST_DEMAND_ROWS))
+    lasting = [column for column in previous.columns if isinstance(column, Rows) and column.base.lasting]
+    if len(lasting) == len(previous.columns):
+        symbolic = not any(isinstance(column.ids, np.ndarray) for column in lasting)
+        return cursor.read(limit if symbolic else min(limit, _BULK_IDS))
+    fitting = 4 * get_device(device).chunk_bytes / (previous.row_bytes + _ROW_OVERHEAD_BYTES)
+    return cursor.read(min(limit, int(fitting) or 1))

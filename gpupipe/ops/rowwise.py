@@ -1,0 +1,74 @@
+"""The cursor of every operation that turns each element into exactly one other."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from gpupipe.core.chunk import Chunk
+from gpupipe.core.context import Context
+from gpupipe.core.cursor import Cursor, StagedCursor, State
+from gpupipe.core.errors import SpecError
+from gpupipe.core.node import Node
+from gpupipe.ops.reader import Reader
+
+# From a chunk and the position of its first element to one result or failure for each element.
+Transform: TypeAlias = Callable[[Chunk, int], Sequence[Chunk]]
+
+
+class Rowwise(Node):
+    source: Node
+
+    one_to_one = True
+
+    @abstractmethod
+    def transform(self, context: Context) -> Transform: ...
+
+    def samples(self, chunk: Chunk) -> int:
+        """How far a chunk moves the position. An operation that draws for each sample of a batch counts those."""
+        return chunk.rows
+
+    def open(self, context: Context, state: State) -> Cursor:
+        return RowwiseCursor(self, context, state)
+
+
+class RowwiseCursor(StagedCursor):
+    def __init__(self, node: Rowwise, context: Context, state: State) -> None:
+        super().__init__(context.pure(node), state)
+        self._node = node
+        self._transform = node.transform(context)
+        self._input = Reader.of(node, context, state, loaded=not self.pure and context.pure(node.source))
+        self._position: int = state.get("position", 0)
+
+    def produce(self, max_rows: int) -> Sequence[Chunk] | None:
+        chunk = self._input.read(max_rows)
+        if chunk is None:
+            return None
+        position = self._position
+        self._position += 1 if chunk.error else self._node.samples(chunk)
+        return (chunk,) if chunk.error else self._transform(chunk, position)
+
+    def progress(self) -> State:
+        return {"input": self._input.state(), "position": self._position}
+
+    def close(self) -> None:
+        self._input.close()
+
+
+def on_component(key: Any, transform: Transform) -> Transform:
+    """`transform` applied to one component alone; the others stay as they are, perhaps still ids."""
+    if key is None:
+        return transform
+
+    def apply(chunk: Chunk, position: int) -> Sequence[Chunk]:
+        try:
+            part = chunk.component(key)
+        except SpecError as error:
+            return [Chunk.failure(error)] * chunk.rows
+        results, start = [], 0
+        for result in transform(part, position):
+            rest = chunk.slice(start, start + result.rows)
+            results.append(result if result.error else rest.with_component(key, result))
+            start += result.rows
+        return results
+
+    return apply

@@ -1,0 +1,222 @@
+"""`shuffle`: a keyed bijection when the whole input fits the buffer, else a sliding buffer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpupipe.core import random
+from gpupipe.core.chunk import Chunk
+from gpupipe.core.context import Context
+from gpupipe.core.cursor import ALL_ROWS, Cursor, StagedCursor, State
+from gpupipe.core.ids import Shuffled, as_array
+from gpupipe.core.node import UNKNOWN_CARDINALITY, Node
+from gpupipe.core.permutation import Permutation
+from gpupipe.core.random import Stream
+from gpupipe.devices.pile import Pile
+from gpupipe.ops.reader import Reader, read_in_bulk
+
+# Above these sizes a sliding buffer keeps its rows apart, so that it is never in memory twice.
+_LOOSE_BUFFER_BYTES = 32 << 20
+_LOOSE_ROW_BYTES = 1024
+_SPARE_BYTES = 16 << 20
+
+
+class Shuffle(Node):
+    source: Node
+    buffer_size: int
+    stream: Stream
+
+    @property
+    def is_full(self) -> bool:
+        return self.buffer_size == UNKNOWN_CARDINALITY or 0 <= self.source.cardinality <= self.buffer_size
+
+    @property
+    def cardinality(self) -> int:
+        return self.source.cardinality
+
+    def open(self, context: Context, state: State) -> Cursor:
+        key = random.derive(context.key(self.stream), *self.lane)
+        return (_FullShuffleCursor if self.is_full else _SlidingShuffleCursor)(self, key, context, state)
+
+    def explain(self, *input_specs: Any) -> str:
+        return "keyed bijection over all elements" if self.is_full else f"sliding buffer of {self.buffer_size}"
+
+
+class _FullShuffleCursor(Cursor):
+    """Errors are shuffled like elements, so that it makes no difference whether a map runs before or after."""
+
+    def __init__(self, node: Shuffle, key: int, context: Context, state: State) -> None:
+        self._node, self._key = node, key
+        self._pure = context.pure(node)
+        self._position: int = state.get("position", 0)
+        self._errors: dict[int, Chunk] = dict(state.get("errors", ()))
+        self._table: Chunk | None = state.get("table")
+        self._order: Permutation | None = None
+        self._input = None if "table" in state else context.open(node.source, {})
+
+    def _fill(self) -> Permutation:
+        if self._input is not None:
+            pile, chunk, position = None, None, 0
+            while chunk := read_in_bulk(self._input, chunk, ALL_ROWS, self._node.device):
+                if chunk.error:
+                    self._errors[position] = chunk
+                elif pile is None:
+                    pile = Pile(chunk, max(self._node.cardinality, 0))
+                else:
+                    pile.append(chunk)
+                position += chunk.rows
+            self._table = None if pile is None else pile.all()
+            self.close()
+            self._input = None
+        self._error_rows = np.array(sorted(self._errors), np.int64)
+        return Permutation(self._key, len(self._errors) + (self._table.rows if self._table else 0))
+
+    def read(self, max_rows: int) -> Chunk | None:
+        if self._order is None:
+            self._order = self._fill()
+        positions = range(self._position, min(self._position + max_rows, self._order.size))
+        if not positions:
+            return None
+        ids: Any = Shuffled(self._order, positions)
+        if self._errors:
+            ids = as_array(ids)
+            if int(ids[0]) in self._errors:
+                self._position += 1
+                return self._errors[int(ids[0])]
+            failed = np.isin(ids, self._error_rows)
+            ids = ids[: failed.argmax()] if failed.any() else ids
+            ids = ids - np.searchsorted(self._error_rows, ids)
+        self._position += len(ids)
+        assert self._table is not None
+        return self._table.take(ids)
+
+    def state(self) -> State:
+        if self._pure or self._input is not None:
+            return {"position": self._position}
+        return {"position": self._position, "table": self._table, "errors": list(self._errors.items())}
+
+    def close(self) -> None:
+        if self._input is not None:
+            self._input.close()
+
+
+class _SlidingShuffleCursor(StagedCursor):
+    """Each arrival pushes out the element in a random slot; at the end the slots are emptied in random order.
+
+    Arrivals are appended to a pile that is rebuilt now and then. The slots follow from the pile and the count
+    of steps, so a state is only a view of the pile.
+    """
+
+    def __init__(self, node: Shuffle, key: int, context: Context, state: State) -> None:
+        super().__init__(context.pure(node), state)
+        self._size, self._key = node.buffer_size, key
+        self._input = Reader.of(node, context, state)
+        self._steps: int = state.get("steps", 0)
+        self._drained: int | None = state.get("drained")
+        self._pile: Pile | None = None
+        self._slots: np.ndarray | None = None
+        self._drain_order: Permutation | None = None
+        if (held := state.get("held")) is not None:
+            self._store(held)
+            if (arrived := held.rows - self._waiting) > 0:
+                self._steps -= arrived
+                self._exchange(self._waiting, arrived)
+
+    @property
+    def _waiting(self) -> int:
+        # As in tf.data, the newest arrival is itself a candidate, so one fewer waits between steps.
+        return self._size - 1
+
+    def _store(self, chunk: Chunk) -> None:
+        if self._pile is not None:
+            self._pile.append(chunk)
+            return
+        self._spare = max(min(self._size, int(_SPARE_BYTES / (chunk.row_bytes + 1))), self._size // 16, 64)
+        loose_from = max(_LOOSE_ROW_BYTES, _LOOSE_BUFFER_BYTES / self._size)
+        # The buffer may be far larger than the input, so room is made only as it fills.
+        self._pile = Pile(chunk, min(self._size + self._spare, int(_SPARE_BYTES / (chunk.row_bytes + 1))), loose_from)
+
+    def produce(self, max_rows: int) -> Sequence[Chunk] | None:
+        if self._drained is not None:
+            return self._drain(max_rows)
+        held = self._pile.rows if self._pile else 0
+        chunk = self._input.read(max(self._waiting - held, 0) + self._input.ample(max_rows))
+        if chunk is None:
+            self._drained = 0
+            return ()
+        if chunk.error:
+            return (chunk,)
+        self._store(chunk)
+        assert self._pile is not None
+        first = max(held, self._waiting)
+        if self._pile.rows <= first:
+            return ()
+        out = self._pile.take(self._exchange(first, self._pile.rows - first))
+        if self._pile.rows >= self._size + self._spare:
+            assert self._slots is not None
+            self._pile = self._pile.keeping(self._slots[: self._waiting]) if self._waiting else None
+            self._slots = None
+        return (out,)
+
+    def _exchange(self, first: int, count: int) -> np.ndarray:
+        """Put rows `first` onwards into their slots; returns the rows that they push out."""
+        if self._slots is None:
+            self._slots = np.arange(self._size)
+        chosen = self._draws(count)
+        self._steps += count
+        return exchange(self._slots, chosen, first)
+
+    _drawn_from, _drawn = 0, np.empty(0, np.int64)
+
+    def _draws(self, count: int) -> np.ndarray:
+        start = self._steps - self._drawn_from
+        if not 0 <= start <= len(self._drawn) - count:
+            positions = np.arange(self._steps, self._steps + max(count, 1024))
+            self._drawn_from, self._drawn, start = (
+                self._steps,
+                random.below(self._key, positions, self._size),
+                0,
+            )
+        return self._drawn[start : start + count]
+
+    def _drain(self, max_rows: int) -> Sequence[Chunk] | None:
+        assert self._drained is not None
+        left = min(self._pile.rows, self._waiting) if self._pile else 0
+        positions = range(self._drained, min(self._drained + max_rows, left))
+        if self._pile is None or not positions:
+            return None
+        self._drain_order = self._drain_order or Permutation(random.derive(self._key, "drain"), left)
+        rows = self._drain_order.over(positions)
+        self._drained += len(rows)
+        return (self._pile.take(rows if self._slots is None else self._slots[rows]),)
+
+    def progress(self) -> State:
+        held = self._pile.all() if self._pile else None
+        return {"input": self._input.state(), "held": held, "steps": self._steps, "drained": self._drained}
+
+    def close(self) -> None:
+        self._input.close()
+
+
+def exchange(slots: np.ndarray, chosen: np.ndarray, first: int) -> np.ndarray:
+    """Row `first + i` goes into slot `chosen[i]`, in turn. The last slot means that it leaves at once."""
+    passing = len(slots) - 1
+    if len(chosen) <= 128:
+        leaving = []
+        for row, slot in enumerate(chosen.tolist(), first):
+            leaving.append(row if slot == passing else slots.item(slot))
+            slots[slot] = row
+        return np.array(leaving)
+    # Within each slot, an arrival pushes out the one before it. Sorting 16-bit keys takes linear time.
+    order = np.argsort(chosen.astype(np.uint16) if len(slots) <= 1 << 16 else chosen, kind="stable")
+    by_slot, arrivals = chosen[order], order + first
+    repeated = by_slot[1:] == by_slot[:-1]
+    pushed = slots[by_slot]
+    np.copyto(pushed[1:], arrivals[:-1], where=repeated)
+    np.copyto(pushed, arrivals, where=by_slot == passing)
+    last = np.append(~repeated, True)
+    slots[by_slot[last]] = arrivals[last]
+    out = np.empty_like(pushed)
+    out[order] = pushed
+    return out

@@ -1,0 +1,54 @@
+"""`to_device`. Nothing moves here: columns are only marked, and move when something needs their values."""
+
+from typing import Any
+
+from gpupipe.core import nest
+from gpupipe.core.chunk import Chunk
+from gpupipe.core.context import Context
+from gpupipe.core.cursor import Cursor, State
+from gpupipe.core.node import Node, tuning
+from gpupipe.devices.registry import get_device
+
+
+class ToDevice(Node):
+    source: Node
+    target: str = tuning(default="cpu")
+    resident: bool | None = tuning(default=None)
+
+    one_to_one = True
+
+    @property
+    def device(self) -> str:
+        return self.target
+
+    def signature(self) -> None:
+        return None
+
+    def open(self, context: Context, state: State) -> Cursor:
+        return _ToDeviceCursor(self, context.open(self.source, state))
+
+    def explain(self, *input_specs: Any) -> str:
+        return self.target
+
+
+class _ToDeviceCursor(Cursor):
+    def __init__(self, node: ToDevice, source: Cursor) -> None:
+        self._device = get_device(node.target)
+        self._resident = node.resident
+        self._input = source
+        self._labels: list[str] = []
+
+    def read(self, max_rows: int) -> Chunk | None:
+        chunk = self._input.read(max_rows)
+        if chunk is None or chunk.error:
+            return chunk
+        if len(self._labels) != len(chunk.columns):
+            self._labels = nest.labels(chunk.structure)
+        labelled = zip(chunk.columns, self._labels, strict=True)
+        return chunk.with_columns([self._device.admit(column, label, self._resident) for column, label in labelled])
+
+    def state(self) -> State:
+        return self._input.state()
+
+    def close(self) -> None:
+        self._input.close()

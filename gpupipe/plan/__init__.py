@@ -1,0 +1,1 @@
+"""From the graph as written to the one that runs."""

@@ -1,0 +1,41 @@
+"""Refusing pipelines that would run, but leak or overlap data without a sign."""
+
+from collections.abc import Iterator
+from weakref import WeakKeyDictionary
+
+from gpupipe.core.node import Node, walk
+from gpupipe.core.random import Stream
+from gpupipe.ops.select import Skip, Take
+
+_cuts: WeakKeyDictionary[Stream, set[tuple[str, int]]] = WeakKeyDictionary()
+
+
+def check_cut(node: Take | Skip) -> None:
+    """`take(k)` and `skip(k)` of a dataset that is reshuffled do not split it."""
+    for stream in _reshuffles(node.source):
+        cuts = _cuts.setdefault(stream, set())
+        other = "SkipDataset" if isinstance(node, Take) else "TakeDataset"
+        if node.count and (other, node.count) in cuts:
+            raise ValueError(
+                f"take({node.count}) and skip({node.count}) of one dataset that is reshuffled on every pass would "
+                "share elements, so validation data would leak into training; use dataset.split(fractions, seed)"
+            )
+        cuts.add((node.op, node.count))
+
+
+def _reshuffles(node: Node) -> Iterator[Stream]:
+    if not isinstance(node, Take | Skip):
+        yield from (stream for stream in node.streams if stream.role == "order" and stream.each_pass)
+        for before in node.inputs:
+            yield from _reshuffles(before)
+
+
+def check_seeded(operation: str, source: Node) -> None:
+    """Shards are disjoint only if every process sees the same order."""
+    for node in walk(source):
+        for stream in node.streams:
+            if stream.role == "order" and stream.seed is None:
+                raise ValueError(
+                    f"{operation} comes after a {stream.kind} without a seed, so each process would see another "
+                    f"order and the shards would overlap; give {stream.kind} a seed, or shard first"
+                )

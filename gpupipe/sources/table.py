@@ -1,0 +1,84 @@
+"""Indexable sources. They emit row ids, and the values are gathered late."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from gpupipe.core import nest
+from gpupipe.core.arrays import HOST
+from gpupipe.core.chunk import Chunk
+from gpupipe.core.columns import Column, Objects, Rows, as_rows
+from gpupipe.core.context import Context
+from gpupipe.core.cursor import Cursor, State
+from gpupipe.core.node import Node
+from gpupipe.core.spec import common_spec
+from gpupipe.core.values import spec_of
+
+
+class Table(Node):
+    @abstractmethod
+    def build_table(self) -> Chunk:
+        """Every element, perhaps none, in columns that are never written to."""
+
+    @cached_property
+    def table(self) -> Chunk:
+        built = self.build_table()
+        columns = list(map(as_rows, built.columns))
+        for column in columns:
+            column.base.lasting = True
+        return built.with_columns(columns)
+
+    @property
+    def tables(self) -> Sequence[Column]:
+        return [column.base for column in self.table.columns if isinstance(column, Rows)]
+
+    @property
+    def cardinality(self) -> int:
+        return self.table.rows
+
+    @cached_property
+    def device(self) -> str:
+        return next((column.device for column in self.table.columns if column.device != HOST), HOST)
+
+    def infer_spec(self, *input_specs: Any) -> Any:
+        return self.table.structure.unflatten(map(self._column_spec, self.tables))
+
+    def _column_spec(self, column: Column) -> Any:
+        if not isinstance(column, Objects):
+            return column.spec
+        spec = spec_of(column.items[0])
+        for item in column.items[1:]:
+            spec = common_spec(self.label, spec, spec_of(item))
+        return spec
+
+    def signature(self) -> str:
+        specs = (column.spec for column in self.tables)
+        described = zip(nest.labels(self.table.structure), specs, strict=True)
+        parts = ", ".join(f"{label} {spec and (spec.shape, spec.dtype.name)}" for label, spec in described)
+        return f"{super().signature()} of {self.cardinality} elements: {parts}"
+
+    def explain(self, *input_specs: Any) -> str:
+        return f"{self.cardinality} elements, as row ids"
+
+    def open(self, context: Context, state: State) -> Cursor:
+        return TableCursor(self.table, state)
+
+
+class TableCursor(Cursor):
+    def __init__(self, table: Chunk, state: State) -> None:
+        self._table = table
+        self._position: int = state.get("position", 0)
+
+    def read(self, max_rows: int) -> Chunk | None:
+        start = self._position
+        if start >= self._table.rows:
+            return None
+        self._position = min(start + max_rows, self._table.rows)
+        return self._table.slice(start, self._position)
+
+    def state(self) -> State:
+        return {"position": self._position}
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,1 @@
+"""From users' functions to expressions that run on whole chunks."""
