@@ -1,7 +1,67 @@
 """Datasets from the user's own Python objects."""
 
+from collections.abc import Callable, Iterable
+from typing import Any, Self
+
+from gpupipe.core import arguments, nest
+from gpupipe.core.errors import SpecError
+from gpupipe.core.spec import DatasetSpec, TensorSpec
+from gpupipe.core.values import as_value, owned
 from gpupipe.dataset.base import DatasetBase
+from gpupipe.sources.generator import Generator
 
 
 class External(DatasetBase):
-    pass
+    @classmethod
+    def from_generator(
+        cls,
+        generator: Callable[..., Iterable[Any]],
+        output_types: Any = None,
+        output_shapes: Any = None,
+        args: Iterable[Any] | None = None,
+        output_signature: Any = None,
+        finalize: Callable[[], Any] | None = None,
+        name: str | None = None,
+    ) -> Self:
+        """The elements of `generator(*args)`, which is called anew for each pass.
+
+        `finalize()` runs once for each such call, when its elements end or are no longer wanted.
+        """
+        if not callable(generator):
+            raise TypeError(
+                f"from_generator: generator must be callable, not {type(generator).__name__}; "
+                "pass the function itself, so that each pass can call it"
+            )
+        if finalize is not None:
+            arguments.function("from_generator", "finalize", finalize)
+        signature = _signature(output_types, output_shapes, output_signature)
+        return cls._of(Generator(generator, signature, _generator_arguments(args), finalize, name=name))
+
+
+def _generator_arguments(args: Any) -> tuple[Any, ...]:
+    if isinstance(args, str | bytes) or not (args is None or isinstance(args, Iterable)):
+        raise TypeError(f"from_generator: args must be a tuple of arguments, such as ({args!r},)")
+    try:
+        return () if args is None else tuple(owned(as_value(arg)) for arg in args)
+    except SpecError as error:
+        raise SpecError(f"from_generator: args: {error}, or let the generator capture it") from None
+
+
+def _signature(types: Any, shapes: Any, signature: Any) -> Any:
+    if signature is not None:
+        if types is not None or shapes is not None:
+            raise TypeError("from_generator: give output_signature, or output_types and output_shapes, not both")
+        for spec in nest.flatten(signature)[0]:
+            if not isinstance(spec, TensorSpec | DatasetSpec):
+                raise TypeError(
+                    f"from_generator: output_signature must be a gp.TensorSpec, or tuples and dicts of them, not {spec}"
+                )
+        return signature
+    if types is None:
+        raise TypeError("from_generator needs output_signature, such as gp.TensorSpec((), np.int64), or output_types")
+    dtypes, structure = nest.flatten(types)
+    try:
+        sizes = [None] * len(dtypes) if shapes is None else structure.flatten_up_to(shapes)
+    except ValueError:
+        raise TypeError(f"from_generator: output_shapes {shapes} is not arranged as output_types {types}") from None
+    return structure.unflatten(map(TensorSpec, sizes, dtypes))

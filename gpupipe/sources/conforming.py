@@ -1,0 +1,113 @@
+"""Holding a generator's elements to the signature that was declared for them."""
+
+from typing import Any
+
+import numpy as np
+
+from gpupipe.core import nest
+from gpupipe.core.arrays import array_module, to_host
+from gpupipe.core.chunk import Chunk
+from gpupipe.core.columns import Column, Dense, Jagged
+from gpupipe.core.errors import SpecError, with_position
+from gpupipe.core.ragged import Ragged
+from gpupipe.core.spec import DatasetSpec, RaggedSpec, TensorSpec
+from gpupipe.core.values import NestedDataset, spec_of
+from gpupipe.devices.loading import load_column
+from gpupipe.ops.slots import column_of
+
+
+class _MismatchError(Exception):
+    """Its text, if any, says what a conversion would lose."""
+
+
+class Signature:
+    def __init__(self, operation: str, specs: Any) -> None:
+        self._operation = operation
+        self.specs, self.structure = nest.flatten(specs)
+
+    def conform(self, chunk: Chunk, position: int) -> list[Chunk]:
+        """The elements in the declared dtypes, with a failure for each that does not fit."""
+        columns: list[Column] = []
+        try:
+            for column, spec in zip(chunk.columns, self.specs, strict=True):
+                columns.append(_conformed_column(column, spec))
+            return [Chunk(chunk.structure, columns, chunk.rows)]
+        except _MismatchError as mismatch:
+            if chunk.rows == 1:
+                return [self._failure(chunk, len(columns), str(mismatch), position)]
+        half = chunk.rows // 2
+        first, second = chunk.slice(0, half), chunk.slice(half, chunk.rows)
+        return self.conform(first, position) + self.conform(second, position + half)
+
+    def _failure(self, chunk: Chunk, index: int, detail: str, position: int) -> Chunk:
+        (value,) = load_column(chunk.columns[index]).values_by_row()
+        found = "a dataset" if isinstance(value, NestedDataset) else spec_of(value)
+        label = nest.labels(self.structure)[index]
+        error = SpecError(f"{self._operation}: {label}: expected {self.specs[index]}, found {found}{detail}")
+        return Chunk.failure(with_position(error, self._operation, position))
+
+
+def _conformed_column(column: Column, spec: Any) -> Column:
+    if type(spec) is TensorSpec:
+        if type(column) is Dense:
+            array = column.array
+            if (shape := array.shape[1:]) != spec.shape and not spec.allows(shape):
+                raise _MismatchError
+            return column if array.dtype is spec.dtype else Dense(_cast(array, spec))
+        if type(column) is Jagged and (not spec.shape or spec.shape[0] is None):
+            if not spec.allows((None, *column.values.shape[1:])):
+                raise _MismatchError
+            column = column.trimmed()
+            return Jagged(_cast(column.values, spec), column.offsets)
+    return column_of([_conformed_value(value, spec) for value in load_column(column).values_by_row()])
+
+
+def _conformed_value(value: Any, spec: Any) -> Any:
+    if isinstance(spec, DatasetSpec) or isinstance(value, NestedDataset):
+        fits = isinstance(spec, DatasetSpec) and isinstance(value, NestedDataset)
+    elif isinstance(value, bytes):
+        fits = spec.is_text and spec.allows(())
+    elif isinstance(spec, RaggedSpec) == isinstance(value, Ragged) and spec.allows(value.shape):
+        if isinstance(value, Ragged):
+            return Ragged.unchecked(_cast(value.values, spec), value.offsets)
+        return _cast(value, spec)
+    else:
+        fits = False
+    if not fits:
+        raise _MismatchError
+    return value
+
+
+def _cast(array: Any, spec: TensorSpec) -> Any:
+    """`array` in the declared dtype. Only the rounding of floats may change a value."""
+    have, want = array.dtype, np.dtype(object) if spec.is_text else spec.dtype
+    if have == want:
+        return array
+    xp = array_module(array)
+    if not array.size:
+        return xp.empty(array.shape, want)
+    if not (_is_number(have) and _is_number(want)):
+        if have.kind == want.kind and have.kind in "mM" and ((cast := array.astype(want)) == array).all():
+            return cast
+        raise _MismatchError
+    real = array.real if have.kind == "c" and want.kind != "c" else array
+    with np.errstate(all="ignore"):
+        cast = real.astype(want)
+        if want.kind in "biu":
+            # Comparing alone would let 2.0**63 pass for int64's largest value.
+            lost = (cast != real) | (cast.astype(real.dtype) != real)
+            if have.kind not in "biu" and want.kind != "b":
+                lost |= real >= np.float64(np.iinfo(want).max + 1)
+        elif xp.isfinite(cast).all() and real is array:
+            return cast
+        else:
+            lost = xp.isfinite(real) & ~xp.isfinite(cast)
+        if real is not array:
+            lost |= array.imag != 0
+    if lost.any():
+        raise _MismatchError(f"; {np.ravel(to_host(array))[np.ravel(to_host(lost))][0]} does not fit {want}")
+    return cast
+
+
+def _is_number(dtype: np.dtype) -> bool:
+    return dtype.kind in "biufc" or dtype.name == "bfloat16"

@@ -1,0 +1,138 @@
+"""`from_generator`."""
+
+import copy
+import io
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gpupipe.core import nest
+from gpupipe.core.chunk import Chunk
+from gpupipe.core.context import Context
+from gpupipe.core.cursor import Cursor, StagedCursor, State
+from gpupipe.core.errors import CheckpointError, with_position
+from gpupipe.core.node import Node, data
+from gpupipe.core.text import comparable
+from gpupipe.core.values import owned
+from gpupipe.ops.collector import Collector
+from gpupipe.sources.conforming import Signature
+from gpupipe.sources.digest import Digest
+
+_REPLAY_BYTES = 1 << 21
+# However much is asked for, a chunk is only so long.
+_MOST_ROWS = 1 << 16
+
+
+class Generator(Node):
+    generator: Callable[..., Any]
+    output_signature: Any
+    args: tuple[Any, ...] = data()
+    finalize: Callable[[], Any] | None = None
+
+    @property
+    def label(self) -> str:
+        return "from_" + super().label
+
+    def is_pure(self) -> bool:
+        return False
+
+    def infer_spec(self, *input_specs: Any) -> Any:
+        return self.output_signature
+
+    def signature(self) -> str:
+        specs, structure = nest.flatten(self.output_signature)
+        return f"{self.op}({', '.join(map('{} {}'.format, nest.labels(structure), specs))})"
+
+    def explain(self, *input_specs: Any) -> str:
+        return "per element, on demand"
+
+    def open(self, context: Context, state: State) -> Cursor:
+        return _GeneratorCursor(self, state)
+
+
+class _GeneratorCursor(StagedCursor):
+    """The generator starts at the first read, so that it runs on one thread from start to end."""
+
+    _iterator: Any = None
+
+    def __init__(self, node: Generator, state: State) -> None:
+        super().__init__(False, state)
+        self._node, self._label = node, node.label
+        self._signature = Signature(self._label, node.output_signature)
+        self._collector = Collector(self._label, declared=self._signature.structure)
+        self._digest: Digest | None = None
+        self._position = 0
+        self._ended: bool = state.get("ended", False)
+        # Where to resume, until that is done.
+        self._saved = {key: state[key] for key in ("position", "digest", "own") if key in state}
+
+    def produce(self, max_rows: int) -> Sequence[Chunk] | None:
+        if self._iterator is None and not self._ended:
+            self._start()
+        return None if self._ended else self._pull(min(max_rows, _MOST_ROWS))
+
+    def _start(self) -> None:
+        try:
+            self._iterator = iter(self._node.generator(*(comparable(owned(arg)) for arg in self._node.args)))
+        except Exception as error:
+            raise with_position(error, self._label, 0)  # noqa: B904 - it is the same error
+        resumable = hasattr(self._iterator, "state_dict") and hasattr(self._iterator, "load_state_dict")
+        self._digest = None if resumable else Digest(self._signature.specs)
+        if "own" in self._saved and resumable:
+            self._iterator.load_state_dict(copy.deepcopy(self._saved["own"]))
+            self._position = self._saved["position"]
+        elif "own" in self._saved:
+            raise CheckpointError(f"{self._label}: the state is from an iterator with a state_dict; this one has none")
+        elif self._saved:
+            self._replay(self._saved["position"], self._saved["digest"])
+            self._digest = None if resumable else self._digest
+        self._saved = {}
+
+    def _replay(self, position: int, expected: str) -> None:
+        self._digest, rows = Digest(self._signature.specs), 1
+        while self._position < position and not self._ended:
+            for chunk in self._pull(min(rows, position - self._position)):
+                rows = min(int(_REPLAY_BYTES / (chunk.row_bytes + 64)) + 1, rows * 16)
+        if self._position < position or self._digest.text() != expected:
+            found = f"only {self._position} elements" if self._position < position else "other elements"
+            raise CheckpointError(
+                f"{self._label}: replayed to element {position}, the generator gave {found} than when the state "
+                "was saved; make it deterministic, or return an iterator with state_dict and load_state_dict"
+            )
+
+    def _pull(self, count: int) -> list[Chunk]:
+        made, error = self._collector.until_error(self._iterator.__next__, count)
+        chunks = self._signature.conform(made[0], self._position) if made else []
+        if isinstance(error, StopIteration):
+            # Its traceback and ours refer to each other, and would keep the iterator alive.
+            error.__traceback__ = None
+            self.close()
+        elif error is not None:
+            position = self._position + (made[0].rows if made else 0)
+            chunks.append(Chunk.failure(with_position(error, self._label, position)))
+        for chunk in chunks:
+            if self._digest is not None:
+                self._digest.add(chunk, self._position)
+            self._position += chunk.rows
+        return chunks
+
+    def progress(self) -> State:
+        if self._ended:
+            return {"ended": True}
+        if self._iterator is None or self._saved:
+            return self._saved
+        if self._digest is None:
+            return {"position": self._position, "own": copy.deepcopy(self._iterator.state_dict())}
+        return {"position": self._position, "digest": self._digest.text()}
+
+    def close(self) -> None:
+        iterator, self._iterator, self._ended = self._iterator, None, True
+        if iterator is None:
+            return
+        try:
+            # A file may be the user's to close, such as standard input.
+            if hasattr(iterator, "close") and not isinstance(iterator, io.IOBase):
+                iterator.close()
+        finally:
+            del iterator
+            if self._node.finalize is not None:
+                self._node.finalize()
