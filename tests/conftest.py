@@ -1,7 +1,41 @@
+import functools
+import os
+
 import pytest
 
 
-@pytest.fixture(params=["cpu"])
+@functools.cache
+def has_real_gpu():
+    from gpupipe.devices.cuda import nvml, probe
+
+    return bool(nvml.cards() and probe.survey()[0])
+
+
+@pytest.fixture
+def double():
+    """CuPy's test double, also where there is a GPU. Gives its `machine`, with `counts` and `launched`."""
+    from tests.cuda import double
+
+    if not double.AVAILABLE:
+        pytest.skip("the CuPy test double needs g++")
+    with double.installed() as machine:
+        yield machine
+
+
+@pytest.fixture
+def cuda(request):
+    """The `CudaDevice` of a real GPU if there is one, else of the double. Its `xp` is the matching `cupy`."""
+    from gpupipe.devices.registry import get_device
+
+    if not has_real_gpu():
+        assert not os.environ.get("GPUPIPE_REQUIRE_GPU"), "no GPU can be used; run `gpupipe doctor`"
+        request.getfixturevalue("double")
+    return get_device("cuda:0")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
 def device(request):
     """The name of each device that a test should run on."""
+    if request.param == "cuda":
+        request.getfixturevalue("cuda")
     return request.param

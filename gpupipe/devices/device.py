@@ -17,7 +17,7 @@ class Relay:
     """Carries loaded chunks from a prefetch thread to its consumer. On the host there is nothing to order."""
 
     def producing(self) -> AbstractContextManager[Any]:
-        """Entered by the producer's thread for as long as it runs."""
+        """Entered to open the input, and by the producer's thread for as long as it runs."""
         return nullcontext()
 
     def send(self, chunk: Chunk) -> Any:
@@ -27,6 +27,20 @@ class Relay:
     def receive(self, parcel: Any) -> Chunk:
         """Called by the consumer, perhaps more than once; the chunk is then safe to use in that thread."""
         return parcel
+
+
+class Scope:
+    """A device and one of its streams. Any thread may enter it, again and again, to queue its work there."""
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, *exception: object) -> None:
+        return None
+
+    def hand_over(self, element: Any) -> Any:
+        """An element made in this scope, safe to use and to drop on the calling thread's current stream."""
+        return element
 
 
 class Device(ABC):
@@ -60,3 +74,14 @@ class Device(ABC):
 
     def relay(self) -> Relay:
         return Relay()
+
+    def scope(self) -> Scope:
+        """This device and the calling thread's current stream."""
+        return Scope()
+
+    def used_on(self, array: Array, stream_pointer: int) -> Array:
+        """A view of `array` for another library's stream, which is made to wait for the values.
+
+        The memory is reused only once that stream has passed the point where the view was dropped.
+        """
+        return array

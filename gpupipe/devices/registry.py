@@ -17,6 +17,8 @@ def get_device(name: str) -> Device:
     """The device called "cpu" or "cuda:N"."""
     if name == HOST:
         return CPU
+    if not name.startswith("cuda:"):
+        return get_device(choose_device(name))
     from gpupipe.devices.cuda import open_device
 
     return open_device(int(name.removeprefix("cuda:")))
