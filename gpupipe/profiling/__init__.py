@@ -1,0 +1,1 @@
+"""`ds.profile()`: a trial run with a clock around every cursor and gather."""
