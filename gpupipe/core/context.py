@@ -1,7 +1,7 @@
 """What the cursors of one pass share."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -54,7 +54,7 @@ class Context:
         """Whether `node` and all before it may be read ahead and replayed."""
         known = self._purity.get(node)
         if known is None:
-            known = self._purity[node] = all(map(self.pure, node.inputs)) and node.is_pure()
+            known = self._purity[node] = node.is_stored() or (all(map(self.pure, node.inputs)) and node.is_pure())
         return known
 
     def key(self, stream: Stream) -> int:
@@ -71,15 +71,24 @@ class Context:
         """The context of one of several runs of an input, each with draws of its own."""
         return replace(self, path=derive(self.path, *steps))
 
-    def open_nested(self, scope: Stream, position: int, root: Node, state: State) -> tuple[Cursor, bool]:
-        """Open the dataset that a function built for the element at `position`. Also says if it is pure."""
+    def frozen(self, streams: Iterable[Stream], seed: int | None = None) -> "Context":
+        """A context in which `streams` draw the same on every pass; unseeded ones from `seed`, if given."""
+        draws = dict(self.draws)
+        for stream in streams:
+            draw = draws[stream]
+            draws[stream] = Draw(draw.seed if seed is None or stream.seed is not None else seed, draw.operation, 0)
+        return replace(self, draws=draws, path=0)
+
+    def nested(self, scope: Stream, position: int, root: Node) -> "Context":
+        """The context of the dataset that a function built for the element at `position`."""
+        nodes = walk(root)
+        if not any(node.streams for node in nodes):
+            return Context(self.draws, self.plan, trial=self.trial)
         outer = self.draws[scope]
         path = derive(self.path, outer.operation, outer.pass_index, position)
         # Such a dataset is built again on restore, so its own entropy cannot be used.
         fresh = {
             stream: Draw(derive(outer.seed, path) if stream.seed is None else stream.seed, operation, 0)
-            for stream, operation in operations(walk(root))
+            for stream, operation in operations(nodes)
         }
-        context = Context(fresh | self.draws, self.plan, path, trial=self.trial)
-        planned = self.plan(root)
-        return context.open(planned, state), context.pure(planned)
+        return Context(fresh | self.draws, self.plan, path, trial=self.trial)

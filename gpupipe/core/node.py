@@ -31,7 +31,12 @@ def data() -> Any:
     return field(metadata={"data": True})
 
 
-@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field, tuning, data))
+def runtime(*, default_factory: Callable[[], Any]) -> Any:
+    """A field for what passes leave behind, such as a cache. Rewrites keep it; it is no part of the description."""
+    return field(default_factory=default_factory, kw_only=True, metadata={"runtime": True})
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field, tuning, data, runtime))
 class _Description:
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, eq=False, repr=False)(cls)
@@ -89,6 +94,10 @@ class Node(_Description, ABC):
         """Whether, given pure inputs, nobody can tell if this node runs ahead or twice. Asked each pass."""
         return True
 
+    def is_stored(self) -> bool:
+        """Whether the elements are kept somewhere, so that this pass will not run the inputs."""
+        return False
+
     def can_run_later(self) -> bool:
         """Whether the planner may pick rows first and run this node on those alone."""
         return False
@@ -107,7 +116,7 @@ class Node(_Description, ABC):
         return {
             each.name: getattr(self, each.name)
             for each in dataclasses.fields(self)
-            if each.metadata.keys().isdisjoint(without)
+            if each.metadata.keys().isdisjoint(("runtime", *without))
         }
 
     def signature(self) -> str | None:

@@ -1,7 +1,8 @@
 """From what users hand over to the values that columns hold."""
 
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,6 +20,8 @@ class NestedDataset:
     """The base of `Dataset`, for the layers below it: an element may hold one."""
 
     node: Any
+    # Makes a `Dataset` of a node. Set where that class is defined.
+    of: ClassVar[Callable[[Any], "NestedDataset"]]
 
     @property
     def element_spec(self) -> Any:

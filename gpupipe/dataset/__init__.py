@@ -1,5 +1,6 @@
 """The fluent API. Each method checks its arguments and builds a node; the files group them by topic."""
 
+from gpupipe.core.values import NestedDataset
 from gpupipe.dataset.batching import Batching
 from gpupipe.dataset.combining import Combining
 from gpupipe.dataset.external import External
@@ -29,3 +30,6 @@ class Dataset(
     Inspection,
 ):
     """An immutable description of a sequence of elements. Each `iter` starts a new pass over it."""
+
+
+NestedDataset.of = Dataset

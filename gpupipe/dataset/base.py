@@ -21,9 +21,7 @@ class DatasetBase(NestedDataset):
     @classmethod
     def _of(cls, node: Node) -> Self:
         """A plain `Dataset`, also when `cls` is a subclass with a constructor of its own."""
-        from gpupipe.dataset import Dataset
-
-        return Dataset(node)  # type: ignore[return-value]
+        return NestedDataset.of(node)  # type: ignore[return-value]
 
     def __iter__(self) -> DatasetIterator:
         return DatasetIterator(self.node)
