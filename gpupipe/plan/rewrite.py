@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from gpupipe.core.node import Node
+from gpupipe.image.node import ImageMap
 from gpupipe.ops.map import Map
 from gpupipe.ops.select import Shard, Skip
 from gpupipe.ops.shuffle import Shuffle
@@ -10,7 +11,7 @@ from gpupipe.ops.to_device import ToDevice
 
 
 class Planner:
-    """Moves row selection in front of work on the rows, so that it acts on ids.
+    """Moves row selection in front of work on the rows, so that it acts on ids, and joins image steps.
 
     Whether a function is proven pure can differ between versions of Python and of gpupipe, so a state
     records each such choice, and a restore repeats them.
@@ -23,7 +24,8 @@ class Planner:
 
     def __call__(self, node: Node) -> Node:
         if node not in self._planned:
-            self._planned[node] = self._select_first(node.map_inputs(self))
+            planned = node.map_inputs(self)
+            self._planned[node] = planned.fused() if isinstance(planned, ImageMap) else self._select_first(planned)
         return self._planned[node]
 
     def _select_first(self, node: Node) -> Node:
@@ -38,11 +40,11 @@ class Planner:
         return before.map_inputs(lambda _: selection)
 
     def _runs_later(self, before: Node, selection: Node) -> bool:
+        # A sliding buffer raises errors as they arrive, so moving a map would move its errors.
+        if isinstance(before, Map | ImageMap) and isinstance(selection, Shuffle) and not selection.is_full:
+            return False
         if not isinstance(before, Map):
             return before.can_run_later()
-        # A sliding buffer raises errors as they arrive, so moving the map would move its errors.
-        if isinstance(selection, Shuffle) and not selection.is_full:
-            return False
         choice = before.can_run_later() if self._recorded is None else next(self._recorded, False)
         self.choices.append(choice)
         return choice
