@@ -46,7 +46,10 @@ def open_device(index: int) -> Device:
 
 def from_dlpack(value: Any) -> Any:
     """Another library's GPU array as a CuPy array, without a copy."""
-    if value.__dlpack_device__()[0] not in _DLPACK_CUDA_TYPES:
+    from gpupipe.devices.registry import get_device
+
+    kind, index = value.__dlpack_device__()
+    if kind not in _DLPACK_CUDA_TYPES:
         raise SpecError(f"this {type(value).__name__} is neither on the host nor on a CUDA device; move it to one")
-    probe.gpu_count()
-    return probe.import_cupy().from_dlpack(value)
+    device: Any = get_device(f"cuda:{index}")
+    return device.from_dlpack(value)

@@ -10,6 +10,7 @@ from gpupipe.core.arrays import Array
 from gpupipe.core.columns import Column, Dense, Jagged, Objects, Rows, as_rows
 from gpupipe.core.errors import DeviceError
 from gpupipe.core.ids import Ids
+from gpupipe.core.values import as_value
 from gpupipe.devices.cpu.device import regroup
 from gpupipe.devices.cuda import probe, streams
 from gpupipe.devices.cuda.gathering import Gathering
@@ -94,12 +95,17 @@ class CudaDevice(Gpu, Device):
     def upload(self, arrays: Sequence[Array]) -> list[Array]:
         """The arrays on this device, in one copy that nothing waits for. They may be changed as soon as it returns."""
         gathering = Gathering(self, self._uploader)
-        pending = [gathering.value(array, copy=False) for array in arrays]
+        pending = [gathering.value(as_value(array), copy=False) for array in arrays]
         gathering.send()
         return [later() for later in pending]
 
     def asarray(self, array: Array) -> Array:
         return self.upload([array])[0]
+
+    def from_dlpack(self, value: Any) -> Array:
+        with self.active():
+            reader = streams.nameable(self, self.current_stream())
+            return streams.ForeignLease(self, None, {reader.ptr: reader}).view(self.xp.from_dlpack(value))
 
     def relay(self) -> Relay:
         return streams.StreamRelay(self, self._prefetch_stream)

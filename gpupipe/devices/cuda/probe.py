@@ -8,6 +8,7 @@ from gpupipe.devices.cuda import nvml
 
 OLDEST_CUPY = 14
 _INITIALIZATION_ERROR = 3
+_NO_GPU = "no NVIDIA GPU with a working driver was found; use the device 'auto' or 'cpu'"
 FORKED = (
     "CUDA cannot be used in a process that was forked after CUDA started; "
     "start it with multiprocessing.get_context('spawn'), or keep it on the CPU"
@@ -38,6 +39,8 @@ def import_cupy() -> Any:
     try:
         import cupy
     except ImportError as error:
+        if not nvml.cards():
+            raise DeviceError(f"{_NO_GPU}. Nor can CuPy be imported") from error
         cause = "is not installed" if error.name == "cupy" else f"cannot be imported ({error})"
         raise DeviceError(f"CuPy {cause}; {install_advice()}") from error
     if int(cupy.__version__.split(".")[0]) < OLDEST_CUPY:
@@ -66,7 +69,7 @@ def gpu_count() -> int:
 
 def _cause(error: Any) -> str:
     if not nvml.cards():
-        return "no NVIDIA GPU with a working driver was found; use the device 'auto' or 'cpu'"
+        return _NO_GPU
     if error.status == _INITIALIZATION_ERROR:
         return f"CUDA did not start. Note that {FORKED}"
     if (setting := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None and "NoDevice" in str(error):
@@ -80,6 +83,21 @@ def survey() -> tuple[int, str | None]:
         return gpu_count(), None
     except DeviceError as error:
         return 0, str(error)
+
+
+def wheels() -> list[str]:
+    """The installed CuPy distributions. More than one overwrite each other's files."""
+    from importlib.metadata import distributions
+
+    found = {f"{each.name} {each.version}" for each in distributions() if (each.name or "").startswith("cupy")}
+    return sorted(found)
+
+
+def header_folder() -> str | None:
+    """Where CuPy will look for the CUDA headers, without which it compiles nothing."""
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    return find_nvidia_header_directory("cudart")
 
 
 def bus_id(index: int) -> str:

@@ -1,6 +1,6 @@
 """Handing arrays from one stream to another.
 
-Two things must be ordered, and neither makes the host wait. The reader's stream waits until the values exist. And
+Two things must be ordered, both by events on the GPU. The reader's stream waits until the values exist. And
 as CuPy gives dropped memory straight back to the stream that allocated it, that stream waits until the reader is done.
 """
 
@@ -66,7 +66,18 @@ class Lease:
     def __del__(self, exiting: Any = sys.is_finalizing) -> None:
         if self.held and not exiting() and not probe.forked:
             for reader in self._readers.values():
-                follow(self._gpu, self._home, reader)
+                self._outlast(reader)
+
+    def _outlast(self, reader: Any) -> None:
+        follow(self._gpu, self._home, reader)
+
+
+class ForeignLease(Lease):
+    """Holds another library's memory. The stream that reuses it is unknown, so here the host has to wait."""
+
+    def _outlast(self, reader: Any) -> None:
+        with self._gpu.active():
+            reader.synchronize()
 
 
 def lend(gpu: Gpu, element: Any, home: Any, reader: Any) -> Any:

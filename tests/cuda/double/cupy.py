@@ -63,10 +63,10 @@ def take(a, indices, axis=None, out=None):
 
 
 def from_dlpack(array, *, device=None, copy=None):
-    """Takes a stand-in for another library's GPU array: anything that keeps one of ours as `.array`."""
+    """Takes a stand-in for another library's GPU array: `tests.cuda.support.ForeignArray`."""
     if array.__dlpack_device__()[0] == 1:
         raise TypeError("CPU arrays cannot be directly imported to CuPy.")
-    return array.array[...]
+    return array.hand_to(streams.get_current_stream())
 
 
 def _queued(function, name):

@@ -1,5 +1,6 @@
 // Lets g++ build a barrier-free CUDA kernel, and run its threads one after another.
 #include <math.h>
+#include <setjmp.h>
 #include <string.h>
 
 // The C library may have defined these differently from the kernels' own header.
@@ -42,7 +43,7 @@ inline float rsqrtf(float value) { return 1 / sqrtf(value); }
 inline double rsqrt(double value) { return 1 / sqrt(value); }
 
 namespace host {
-static thread_local int misaligned;
+static thread_local jmp_buf misaligned;
 
 // r: a pointer that is only read; w: any other pointer; f: a float; v: any other value.
 template <typename T> constexpr char kind = 'v';
@@ -75,14 +76,15 @@ template <typename... Parameters> struct Launch {
 
 template <typename... Parameters>
 int run(void (*kernel)(Parameters...), unsigned blocks, unsigned threads, const char* arguments) {
-    misaligned = 0;
+    if (setjmp(misaligned)) return 1;
     Launch<Parameters...>{kernel, blocks, threads, fetch<Parameters>(arguments)...};
-    return misaligned;
+    return 0;
 }
 }  // namespace host
 
+// The sanitiser calls this before a misaligned access, or one through a null pointer.
 extern "C" __attribute__((visibility("hidden"))) void __ubsan_handle_type_mismatch_v1(void*, void*) {
-    host::misaligned = 1;
+    longjmp(host::misaligned, 1);
 }
 
 #define EXPORT(name)                                                                                    \

@@ -20,7 +20,7 @@ _FLAGS = (
     "-O1",
     "-shared",
     "-fPIC",
-    "-fsanitize=alignment",
+    "-fsanitize=alignment,null",
     "-ffp-contract=off",
     "-fno-strict-aliasing",
     "-Wl,-Bsymbolic",
@@ -79,7 +79,7 @@ class RawKernel:
 
         def run():
             if kernel(blocks, threads, packed):
-                machine.fault(f"{name} made a misaligned access")
+                machine.fault(f"{name} made a misaligned or null access")
             if not all(block.intact(size) for block, size in guarded):
                 machine.fault(f"{name} wrote outside its buffers")
 
