@@ -30,6 +30,9 @@ def cuda(request):
     if not has_real_gpu():
         assert not os.environ.get("GPUPIPE_REQUIRE_GPU"), "no GPU can be used; run `gpupipe doctor`"
         request.getfixturevalue("double")
+    elif os.environ.get("GPUPIPE_SANITIZING"):
+        # An overrun inside one of the pool's blocks would be invisible to compute-sanitizer.
+        pytest.importorskip("cupy").cuda.set_allocator(None)
     return get_device("cuda:0")
 
 

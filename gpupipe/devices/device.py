@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpupipe.core.arrays import Array
+from gpupipe.core.arrays import Array, to_host
 from gpupipe.core.chunk import Chunk
 from gpupipe.core.columns import Column, Jagged, Rows
 
@@ -67,6 +67,10 @@ class Device(ABC):
     @abstractmethod
     def asarray(self, array: Array) -> Array:
         """`array` on this device; not a copy if it is here already."""
+
+    def download(self, array: Array) -> np.ndarray:
+        """A short-lived copy on the host, by the quickest route; not a copy if it is there already."""
+        return to_host(array)
 
     def active(self) -> AbstractContextManager[Any]:
         """Makes this the device that `xp` and users' functions allocate on."""

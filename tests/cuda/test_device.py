@@ -112,6 +112,12 @@ def test_what_outgrows_a_pinned_slot_goes_in_pieces(double, monkeypatch, residen
     assert double.counts["pinned_bytes"] == 300
 
 
+def test_download(cuda):
+    for values in (FEATURES.astype(ml_dtypes.bfloat16), np.zeros((0, 3)), np.array(5)):
+        assert_same(cuda.download(cuda.asarray(values)), values)
+    assert_same(cuda.download(cuda.asarray(FEATURES)[::2].T), FEATURES[::2].T)
+
+
 def test_locate(cuda):
     ids = np.array([4, 0, 4])
     base = Dense(FEATURES)

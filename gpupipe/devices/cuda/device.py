@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpupipe import kernels
-from gpupipe.core.arrays import Array
+from gpupipe.core.arrays import Array, is_device_array, to_host
 from gpupipe.core.columns import Column, Dense, Jagged, Objects, Rows, as_rows
 from gpupipe.core.errors import DeviceError
 from gpupipe.core.ids import Ids
@@ -101,6 +101,14 @@ class CudaDevice(Gpu, Device):
 
     def asarray(self, array: Array) -> Array:
         return self.upload([array])[0]
+
+    def download(self, array: Array) -> np.ndarray:
+        if not is_device_array(array) or not array.size:
+            return to_host(array)
+        with self.active():
+            # CuPy's pinned pool is safe here, because the copy is over before the block can be dropped.
+            memory = np.frombuffer(self.cuda.alloc_pinned_memory(array.nbytes), np.uint8, array.nbytes)
+            return array.get(out=memory.view(array.dtype).reshape(array.shape))
 
     def from_dlpack(self, value: Any) -> Array:
         with self.active():

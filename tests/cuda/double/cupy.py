@@ -28,6 +28,7 @@ cuda = SimpleNamespace(
     UnownedMemory=memory.UnownedMemory,
     PinnedMemory=memory.PinnedMemory,
     PinnedMemoryPointer=memory.PinnedMemoryPointer,
+    alloc_pinned_memory=lambda size: memory.PinnedMemoryPointer(memory.PinnedMemory(size), 0),
     runtime=SimpleNamespace(
         CUDARuntimeError=streams.CUDARuntimeError,
         getDevice=streams.getDevice,

@@ -1,0 +1,1 @@
+"""The tests, the sanitiser and the benchmarks that need a real GPU."""
