@@ -1,24 +1,48 @@
 """The iterator that users hold."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import length_hint
 from typing import Any, Self
 
+from gpupipe.core.arrays import HOST
+from gpupipe.core.chunk import Chunk
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import State
 from gpupipe.core.errors import CheckpointError
 from gpupipe.core.node import Node, walk
-from gpupipe.iteration.codec import StateCodec
+from gpupipe.core.random import PASS_LOCK, Draw, Stream
+from gpupipe.devices.device import Scope
+from gpupipe.devices.registry import get_device
+from gpupipe.iteration.elastic import ElasticReader, is_elastic
+from gpupipe.iteration.ranks import check_ranks, rank_shards
+from gpupipe.iteration.saved import Saved, read_state, write_state
 from gpupipe.ops.reader import Reader
 from gpupipe.plan.passes import Passes
 from gpupipe.plan.rewrite import Planner, plan_nested
 
-STATE_FORMAT = "gpupipe.iterator"
-STATE_VERSION = 1
-_NOTHING: Iterator[Any] = iter(())
+_NOTHING: Iterable[Any] = iter(())
 # More elements than this are never unpacked at once: each is a Python object.
 _MOST_UNPACKED = 4096
+
+
+class _Handed:
+    """Elements on a GPU. Each is ordered against the stream that is current when it is taken."""
+
+    def __init__(self, elements: Iterator[Any], hand_over: Callable[[Any], Any]) -> None:
+        self._elements = elements
+        self._handed = map(hand_over, elements)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._handed
+
+    def __length_hint__(self) -> int:
+        return length_hint(self._elements)
+
+
+def _close(reader: Reader, scope: Scope) -> None:
+    with scope:
+        reader.close()
 
 
 class DatasetIterator:
@@ -27,8 +51,17 @@ class DatasetIterator:
     def __init__(self, node: Node) -> None:
         self._node = node
         self._passes = Passes(node)
+        shards = rank_shards(node)
+        if shards:
+            check_ranks(node, shards)
+        self._elastic = bool(shards) and is_elastic(node)
+        # Ranks must agree on the pass, so one rank's look at the first element does not use one up.
+        self._forgives_peek = bool(shards)
+        self._unclaimed = False
         self._context: Context | None = None
         self._reader: Reader | None = None
+        # The GPU and stream that the whole pass runs on, whichever the caller makes current later.
+        self._scope = Scope()
         self._elements = _NOTHING
         # Rows of the reader's current chunk that `_elements` was made from.
         self._unpacked = 0
@@ -50,25 +83,43 @@ class DatasetIterator:
             raise StopIteration
         if self._failure is not None:
             self._recover()
-        reader = self._reader or self._start(Planner(), {})
+        if self._unclaimed:
+            self._claim()
+        reader = self._reader or self._start(Planner(), {}, self._draws())
+        chunk = self._peek(reader, 1 if self._unclaimed else _MOST_UNPACKED)
+        if chunk is None:
+            self._finished = True
+            self._claim()
+            self._release()
+            raise StopIteration
+        with self._scope:
+            elements = chunk.error or self._unpack(chunk)
+        if isinstance(elements, Exception):
+            reader.advance(1)
+            raise elements
+        self._elements, self._unpacked = iter(elements), len(elements)
+        if self._on_gpu:
+            self._elements = _Handed(iter(elements), self._hand_over())
+        return next(iter(self._elements))
+
+    def _hand_over(self) -> Callable[[Any], Any]:
+        return self._scope.hand_over
+
+    def _unpack(self, chunk: Chunk) -> Sequence[Any] | Exception:
+        """What the user gets for at least the chunk's first row, or the error that takes that row's place."""
+        return chunk.elements()
+
+    def _peek(self, reader: Reader, most_rows: int) -> Chunk | None:
         self._settle()
         try:
-            if reader.pure:
-                self._last_state = reader.state()
-            chunk = reader.peek_beyond(1, _MOST_UNPACKED)
-            if chunk is not None and not chunk.error:
-                self._elements, self._unpacked = iter(chunk.elements()), chunk.rows
-                return next(self._elements)
+            with self._scope:
+                if reader.pure:
+                    self._last_state = reader.state()
+                return reader.peek_beyond(1, most_rows)
         except BaseException as error:
             if not (reader.interruptible and isinstance(error, KeyboardInterrupt)):
                 self._failure = error
             raise
-        if chunk is None:
-            self._finished = True
-            self._release()
-            raise StopIteration
-        reader.advance(1)
-        raise chunk.error  # type: ignore[misc]
 
     def _settle(self) -> None:
         """Tell the reader how many elements the user has taken."""
@@ -77,15 +128,34 @@ class DatasetIterator:
             self._reader.advance(self._unpacked - left)
             self._unpacked = left
 
-    def _start(self, planner: Planner, state: State) -> Reader:
+    def _draws(self) -> dict[Stream, Draw]:
+        self._unclaimed = self._forgives_peek
+        return self._passes.upcoming() if self._unclaimed else self._passes.claim()
+
+    def _claim(self) -> None:
+        """Count a pass that has turned out to be more than a peek."""
+        if self._unclaimed and self._context is not None:
+            with PASS_LOCK:
+                for stream, draw in self._context.draws.items():
+                    stream.next_pass = max(stream.next_pass, draw.pass_index + 1)
+        self._unclaimed = False
+
+    def _start(self, planner: Planner, state: State, draws: dict[Stream, Draw]) -> Reader:
         self._planned, self._choices = planner(self._node), planner.choices
-        self._context = Context(self._passes.claim(), plan_nested)
+        self._context = Context(draws, plan_nested)
+        self._on_gpu = self._node.device != HOST
+        gpus = (node.device for node in reversed(walk(self._node, captured=False)) if node.device != HOST)
+        self._scope = get_device(next(gpus, HOST)).scope()
         return self._open(state)
 
     def _open(self, state: State) -> Reader:
         assert self._context is not None
-        self._reader = Reader(self._planned, self._context, state, ahead=True, loaded=True)
-        self._finalizer = weakref.finalize(self, self._reader.close)
+        with self._scope:
+            if self._elastic:
+                self._reader = ElasticReader(self._planned, self._context, state)
+            else:
+                self._reader = Reader(self._planned, self._context, state, ahead=True, loaded=True)
+        self._finalizer = weakref.finalize(self, _close, self._reader, self._scope)
         return self._reader
 
     def _recover(self) -> None:
@@ -123,59 +193,37 @@ class DatasetIterator:
     def _cursor_state(self) -> State:
         if self._reader is not None and self._failure is None:
             self._settle()
-            return self._reader.state()
+            with self._scope:
+                return self._reader.state()
         if self._last_state is None:
             what = "closed" if self._failure is None else "interrupted in the middle of an element"
             raise CheckpointError(f"this iterator was {what}, so its position is no longer known")
         return self._last_state
 
-    def _pipeline(self) -> list[str]:
-        return [text for node in walk(self._node) if (text := node.signature()) is not None]
-
-    def _codec(self) -> StateCodec:
-        return StateCodec([table for node in walk(self._node) for table in node.tables])
+    def _saved(self) -> Saved:
+        if self._context is None:
+            return Saved("new", Passes.describe(self._passes.upcoming()))
+        passes = Passes.describe(self._context.draws)
+        if self._finished:
+            return Saved("finished", passes)
+        return Saved("running", passes, list(self._choices), self._cursor_state())
 
     def state_dict(self) -> dict[str, Any]:
         """Everything needed to give the remaining elements, and the same later passes, as plain data."""
-        state: dict[str, Any] = {
-            "format": STATE_FORMAT,
-            "version": STATE_VERSION,
-            "pipeline": self._pipeline(),
-        }
-        if self._context is None:
-            return state | {"stage": "new", "passes": Passes.describe(self._passes.upcoming())}
-        state["passes"] = Passes.describe(self._context.draws)
-        if self._finished:
-            return state | {"stage": "finished"}
-        cursor = self._codec().encode(self._cursor_state())
-        return state | {"stage": "running", "plan": list(self._choices), "cursor": cursor}
+        return self._written(self._saved())
+
+    def _written(self, saved: Saved) -> dict[str, Any]:
+        with self._scope:
+            return write_state(self._node, saved)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on from where `state_dict` was called, on the same pipeline."""
-        self._check(state)
-        try:
-            stage, passes = state["stage"], [(int(seed), int(index)) for seed, index in state["passes"]]
-            cursor = self._codec().decode(state["cursor"]) if stage == "running" else {}
-            planner = Planner(list(state["plan"]) if stage == "running" else None)
-            if stage not in ("new", "running", "finished") or len(passes) != len(self._passes):
-                raise ValueError("it does not describe this pipeline's pass")
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            raise CheckpointError(f"the iterator state is damaged: {error!r}") from error
+        saved = read_state(self._node, state, len(self._passes))
         self._release()
-        self._passes.rewind(passes)
+        self._passes.rewind(saved.passes)
         self._context = self._failure = self._last_state = None
-        self._finished, self._closed = stage == "finished", False
-        if stage == "running":
-            self._start(planner, cursor)
+        self._finished, self._closed, self._unclaimed = saved.stage == "finished", False, False
+        if saved.cursor is not None:
+            self._start(Planner(saved.plan), saved.cursor, self._passes.claim())
         elif self._finished:
             self._context = Context(self._passes.claim(), plan_nested)
-
-    def _check(self, state: Any) -> None:
-        if not isinstance(state, dict) or state.get("format") != STATE_FORMAT:
-            raise CheckpointError("this is not the state of a gpupipe iterator")
-        if state.get("version") != STATE_VERSION:
-            raise CheckpointError(f"the state has format version {state.get('version')}; upgrade gpupipe to read it")
-        saved, ours = list(state.get("pipeline", ())), self._pipeline()
-        for theirs, mine in zip([*saved, "nothing more"], [*ours, "nothing more"], strict=False):
-            if theirs != mine:
-                raise CheckpointError(f"the state is from another pipeline: it has {theirs} where this has {mine}")

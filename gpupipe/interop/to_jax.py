@@ -1,0 +1,113 @@
+"""Handing arrays to JAX."""
+
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from gpupipe.core.arrays import Array, array_module, device_of, is_device_array
+from gpupipe.core.errors import SpecError
+from gpupipe.devices.registry import get_device
+from gpupipe.interop.converter import COMMON_DTYPES, Converter, as_bits
+
+# `device_put` costs tens of microseconds of Python for each array, more than copying a small one. A compiled
+# function that splits a group of rows runs in C++, and pays once enough rows of one shape have come.
+_GROUP = 16
+_SMALL_ROW_BYTES = 1 << 18
+_ROWS_BEFORE_COMPILING = 256
+_MOST_SHAPES = 64
+_GPU_ALIGNMENT = 256
+_split = jax.jit(jax.numpy.unstack)
+_rows_seen: Counter[tuple[tuple[int, ...], np.dtype]] = Counter()
+
+
+class JaxConverter(Converter):
+    operation = "as_jax"
+
+    def __init__(self) -> None:
+        self._copies: deque[_Copy] = deque()
+
+    @cached_property
+    def _host(self) -> Any:
+        return jax.local_devices(backend="cpu")[0]
+
+    def rows(self, array: Array) -> Sequence[Any]:
+        array = _narrowed(array)
+        if is_device_array(array):
+            return self._rows_on_gpu(array)
+        # Left uncommitted, so that a model on an accelerator can take them.
+        with jax.default_device(self._host):
+            if not _worth_compiling(array):
+                # JAX takes aligned host memory as it is, without a copy.
+                return jax.device_put([array[row, ...] for row in range(len(array))])
+            return [row for group in _groups(array) for row in _split(group)]
+
+    def _rows_on_gpu(self, array: Array) -> Sequence[Any]:
+        """JAX may let go of imported memory while its kernels still read it, so it gets a copy of its own."""
+        while self._copies and self._copies[0].witness.is_ready():
+            self._copies.popleft()
+        rows: list[Any] = []
+        for group in _groups(array):
+            if group.data.ptr % _GPU_ALIGNMENT or not group.flags.c_contiguous:
+                group = group.copy()
+            imported = jax.dlpack.from_dlpack(group if group.dtype.char in COMMON_DTYPES else as_bits(group))
+            copied, witness = _copy_rows(imported, group.dtype)
+            self._copies.append(_Copy(group, witness))
+            rows += copied
+        return rows
+
+
+class _Copy:
+    """Holds `source` until `witness`, a result of the same call that the user never sees, is ready."""
+
+    def __init__(self, source: Array, witness: Any) -> None:
+        self.source, self.witness = source, witness
+
+    def __del__(self) -> None:
+        self.witness.block_until_ready()
+
+
+@partial(jax.jit, static_argnums=1)
+def _copy_rows(group: Any, dtype: np.dtype) -> tuple[Any, Any]:
+    return jax.numpy.unstack(group.view(dtype)), group.ravel()[:1].sum()
+
+
+def _groups(array: Array) -> Iterator[Array]:
+    """Whole groups, then the rest in powers of two, so that there are few functions to compile."""
+    start = 0
+    while left := len(array) - start:
+        size = min(_GROUP, 1 << left.bit_length() - 1)
+        yield array[start : start + size]
+        start += size
+
+
+def _worth_compiling(array: np.ndarray) -> bool:
+    kind = array.shape[1:], array.dtype
+    if array.nbytes > _SMALL_ROW_BYTES * len(array) or (kind not in _rows_seen and len(_rows_seen) >= _MOST_SHAPES):
+        return False
+    _rows_seen[kind] += len(array)
+    return _rows_seen[kind] > _ROWS_BEFORE_COMPILING
+
+
+def _narrowed(array: Array) -> Array:
+    """`array` in the dtype that JAX would give it, if its values survive that. Floats may be rounded."""
+    kind = array.dtype.kind
+    if kind in "mM" or array.dtype.char in "gG" or array.dtype.names:
+        raise SpecError(f"is {array.dtype}, which JAX does not have; cast it in map")
+    dtype = jax.dtypes.canonicalize_dtype(array.dtype)
+    if dtype == array.dtype:
+        return array
+    xp, device = array_module(array), get_device(device_of(array))
+    with device.active(), np.errstate(over="ignore"):
+        narrow = device.empty(array.shape, dtype)
+        xp.copyto(narrow, array, casting="unsafe")
+        lost = narrow != array if kind in "iu" else xp.isinf(narrow)
+        if lost.any() and (lost := lost & xp.isfinite(array)).any():
+            raise SpecError(
+                f"holds {array[lost][0]}, which does not fit {dtype}, JAX's stand-in for {array.dtype}; "
+                "turn on jax_enable_x64, or bring the values into range in map"
+            )
+    return narrow
