@@ -10,7 +10,7 @@ import gpupipe as gp
 from gpupipe.core.columns import Dense
 from gpupipe.devices.cuda import pinned
 from gpupipe.devices.registry import get_device
-from tests.cuda.double import memory
+from tests.cuda.double import memory, streams
 from tests.cuda.support import ForeignArray
 from tests.support import assert_resumes, assert_same, listed
 
@@ -207,6 +207,15 @@ def test_running_out_of_memory_names_the_fix(double, used_bytes):
         list(slices({"x": FEATURES}).to_device("cuda", resident=True))
     with pytest.raises(gp.DeviceError, match=r"no room for 160,000 more bytes; use smaller batches"):
         list(slices(FEATURES).to_device("cuda").batch(5000).prefetch())
+
+
+def test_a_prefetch_thread_never_touches_another_gpu(used_bytes, monkeypatch):
+    device, switches = get_device("cuda:1"), []
+    switch = streams.setDevice
+    monkeypatch.setattr(streams, "setDevice", lambda index: switches.append(index) or switch(index))
+    with device.cuda.Device(1):
+        assert len(list(slices(FEATURES).to_device("cuda:1").batch(1000).prefetch())) == 5
+        assert 0 not in switches
 
 
 @pytest.mark.parametrize("prefetch", [0, 2])

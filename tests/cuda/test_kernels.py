@@ -88,6 +88,15 @@ def test_pad(cuda, dtype, tail, longest):
         assert_equal(cuda.pad(Jagged(source, np.array([0, 1000])), starts, lengths, offsets, fill), expected)
 
 
+def test_addresses_past_two_gibibytes(cuda):
+    values, count = numbers((40,), "uint8"), (1 << 31) + 40
+    huge = cuda.empty((count,), values.dtype)
+    huge[-40:] = cuda.asarray(values)
+    for ids in (np.arange(count - 40, count), range(count - 40, count)):
+        assert_equal(cuda.gather([Dense(huge).take(ids)])[0].array, values)
+    assert_equal(cuda.gather([Jagged(huge, np.array([0, count - 40, count])).take(range(1, 2))])[0].values, values)
+
+
 CONVERSIONS = """
 #include "common.cuh"
 extern "C" __global__ void convert(const float* wide, uint16_t* narrow, float* back, int64_t count) {

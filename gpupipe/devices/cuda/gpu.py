@@ -1,7 +1,6 @@
 """One GPU through CuPy: making it current, allocating and launching."""
 
 import math
-import threading
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -31,10 +30,6 @@ class Gpu:
         if probe.forked:
             raise DeviceError(probe.FORKED)
         if self.cuda.runtime.getDevice() == self.index:
-            return _ALREADY_ACTIVE
-        if threading.current_thread().name.startswith("gpupipe-"):
-            # Our own threads stay: going back would create a context on GPU 0 in every rank.
-            self.cuda.runtime.setDevice(self.index)
             return _ALREADY_ACTIVE
         return self.cuda.Device(self.index)
 

@@ -101,20 +101,31 @@ def used_on(gpu: Gpu, array: Array, pointer: int) -> Array:
     return lend(gpu, array, nameable(gpu, home), nameable(gpu, reader))
 
 
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.scopes: list[ExitStack] = []
+
+
+_thread = _Thread()
+
+
 class StreamScope(Scope):
     def __init__(self, gpu: Gpu, stream: Any) -> None:
         self._gpu = gpu
         self._stream = nameable(gpu, stream)
-        self._entered = threading.local()
 
     def __enter__(self) -> None:
-        stack = ExitStack()
-        stack.enter_context(self._gpu.active())
-        stack.enter_context(self._stream)
-        vars(self._entered).setdefault("stacks", []).append(stack)
+        with ExitStack() as stack:
+            activation = self._gpu.active()
+            if not _thread.scopes and threading.current_thread().name.startswith("gpupipe-"):
+                # Our own threads stay on the device: going back would create a context on GPU 0 in every rank.
+                self._gpu.cuda.runtime.setDevice(self._gpu.index)
+            stack.enter_context(activation)
+            stack.enter_context(self._stream)
+            _thread.scopes.append(stack.pop_all())
 
     def __exit__(self, *exception: object) -> None:
-        self._entered.stacks.pop().close()
+        _thread.scopes.pop().close()
 
     def hand_over(self, element: Any) -> Any:
         reader = self._gpu.current_stream()
@@ -141,12 +152,12 @@ class StreamRelay(Relay):
     @contextmanager
     def producing(self) -> Iterator[None]:
         # Sources, captured arrays and caches are shared with the consumer: it may write them before and after a pass.
-        follow(self._gpu, self._stream, self._consumer)
-        try:
-            with StreamScope(self._gpu, self._stream):
+        with StreamScope(self._gpu, self._stream):
+            follow(self._gpu, self._stream, self._consumer)
+            try:
                 yield
-        finally:
-            follow(self._gpu, self._consumer, self._stream)
+            finally:
+                follow(self._gpu, self._consumer, self._stream)
 
     def send(self, chunk: Chunk) -> _Parcel:
         readers: dict[int, Any] = {}

@@ -20,7 +20,9 @@ def installed():
     from gpupipe.devices.registry import get_device
 
     nvrtc.library()
-    real, started, capacity = sys.modules.get("cupy"), probe._started, machine.memory_bytes
+    started, capacity = probe._started, machine.memory_bytes
+    # Real CuPy leaves `cupyx` to be loaded at the first touch, which must not happen against the double.
+    real = {name: sys.modules.pop(name) for name in ("cupy", "cupyx") if name in sys.modules}
     sys.modules["cupy"] = cupy
     get_device.cache_clear()
     machine.reset_counts()
@@ -29,8 +31,7 @@ def installed():
     finally:
         machine.catch_up()
         del sys.modules["cupy"]
-        if real is not None:
-            sys.modules["cupy"] = real
+        sys.modules.update(real)
         probe._started, machine.memory_bytes = started, capacity
         get_device.cache_clear()
         memory.free_all_blocks()

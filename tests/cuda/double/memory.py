@@ -26,7 +26,9 @@ class OutOfMemoryError(MemoryError):
 
 class Block:
     def __init__(self, capacity):
-        raw = np.full(capacity + 3 * _GUARD, POISON, np.uint8)
+        raw = np.empty(capacity + 3 * _GUARD, np.uint8)
+        # The middle of a huge block is left untouched, so that it costs no memory.
+        raw[:_LARGEST_POOLED] = raw[-4 * _GUARD :] = POISON
         start = -raw.ctypes.data % _ROUNDING
         self.guarded = raw[start : start + capacity + 2 * _GUARD]
         self.bytes = self.guarded[_GUARD:-_GUARD]
