@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, Self
 
+from gpupipe.devices.cuda import nvml
+from gpupipe.devices.cuda.timing import StreamClock
 from gpupipe.profiling.recorder import Span
 
 _SAMPLE_SECONDS = 0.05
@@ -31,8 +33,6 @@ class GpuUsage:
 
 class GpuWatch:
     def __init__(self, devices: Collection[str]) -> None:
-        from gpupipe.devices.cuda.timing import StreamClock
-
         self.usage = {device: GpuUsage() for device in devices}
         self._clocks = {device: StreamClock(device) for device in devices}
         self._done = threading.Event()
@@ -53,11 +53,10 @@ class GpuWatch:
             self._sample()
 
     def _sample(self) -> None:
-        from gpupipe.devices.cuda import nvml
-
         for device, usage in self.usage.items():
             reading = nvml.sample(device)
-            usage.samples.append((time.perf_counter(), reading.memory_used, reading.utilization))
+            used, percent = reading.get("memory_used_bytes"), reading.get("utilization_percent")
+            usage.samples.append((time.perf_counter(), used, percent))
 
     def mark(self, device: str) -> Any:
         return self._clocks[device].mark()
