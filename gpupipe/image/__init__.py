@@ -29,9 +29,13 @@ _LONGEST_SIDE = 1 << 16
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
-def decode(*, apply_exif_orientation: bool = True, max_pixels: int = 1 << 27) -> Step:
-    """The bytes of an image file as upright RGB uint8. A damaged or oversized image is a `DataLossError`."""
-    return steps.Decode(bool(apply_exif_orientation), integer("decode", "max_pixels", max_pixels, minimum=1))
+def decode(*, apply_exif_orientation: bool = True, max_pixels: int = 1 << 27, on_gpu: bool = True) -> Step:
+    """The bytes of an image file as upright RGB uint8. A damaged or oversized image is a `DataLossError`.
+
+    After `to_device("cuda")`, JPEGs go through nvImageCodec if it is installed, unless `on_gpu` is false.
+    """
+    limit = integer("decode", "max_pixels", max_pixels, minimum=1)
+    return steps.Decode(bool(apply_exif_orientation), limit, bool(on_gpu))
 
 
 def center_crop(size: int | tuple[int, int]) -> Step:

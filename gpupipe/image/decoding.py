@@ -42,7 +42,7 @@ class Decoder:
         self._only_decodes = only_decodes
         self._buffers = threading.local()
         self._on_gpu = None
-        if device != HOST:
+        if device != HOST and step.on_gpu:
             from gpupipe.image.gpu_decoding import open_decoder
 
             self._on_gpu = open_decoder(device)
@@ -76,7 +76,10 @@ class Decoder:
             output = Output(job)
             errors = self._on_host(files, job, range(len(files)), output.fill_one, borrows=True)
             return output.results(), errors
-        images: list[Any] = [None] * len(files) if self._on_gpu is None else self._on_gpu.decode(files, job)
+        images: list[Any] = [None] * len(files)
+        if self._on_gpu is not None:
+            for index, image in self._on_gpu.decode([(file.data, file.header) for file in files]).items():
+                images[index], job.table[index, REDUCTION] = image, 1
 
         def keep(index: int, pixels: np.ndarray) -> None:
             images[index] = np.ascontiguousarray(pixels)
@@ -87,6 +90,10 @@ class Decoder:
             return images, errors
         from gpupipe.image import cuda
 
+        for index in errors:
+            images[index] = np.zeros(
+                (*(-(-side // job.table[index, REDUCTION]) for side in files[index].size), 3), np.uint8
+            )
         return cuda.run(job, images, self.device), errors
 
     def _on_host(
@@ -129,7 +136,7 @@ def _reductions(files: Sequence[File], table: np.ndarray) -> np.ndarray:
     """How many times smaller each file can be decoded: 1, 2, 4 or 8."""
     shrink = np.minimum(*(table[:, axis + EXTENT] // table[:, axis + SCALED] for axis in (ROWS, COLUMNS)))
     reductions = 1 << np.searchsorted([2, 4, 8], shrink // _REDUCING_GAP, side="right")
-    for index in np.flatnonzero(reductions > 1):
+    for index in np.flatnonzero(reductions > 1).tolist():
         header = files[index].header
         if not header.plain_jpeg or min(header.stored) < _SHORTEST_REDUCED_SIDE:
             reductions[index] = 1

@@ -1,27 +1,21 @@
 """Reading one image file: JPEG through libjpeg-turbo, and everything else through Pillow."""
 
 import io
-import re
 import struct
 from typing import Any, NamedTuple
 
 import numpy as np
 
 try:
-    import simplejpeg
     from PIL import Image
+
+    from gpupipe.image import jpeg
 except ImportError as error:
     raise ImportError("gp.image.decode needs simplejpeg and Pillow: install gpupipe's 'image' extra") from error
 
 # Not Pillow's whole list, in which some formats start other programs.
 _PILLOW_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
-_JPEG_START = b"\xff\xd8\xff"
-_EXIF = b"Exif\0\0"
 _ORIENTATION_TAG = 0x0112
-# libjpeg also warns of oddities that lose no pixel, such as an unknown JFIF version or stray bytes in the header.
-_LOST_DATA = re.compile(
-    "Premature end|Inconsistent progression|Corrupt JPEG data: (?!.*before marker 0x(?!d[0-79])|bad ICC)"
-)
 
 
 class Header(NamedTuple):
@@ -39,52 +33,29 @@ class Header(NamedTuple):
 def read_header(data: bytes, apply_orientation: bool) -> Header:
     if not data:
         raise ValueError("it is empty")
-    if data.startswith(_JPEG_START):
-        orientation = _orientation(_jpeg_exif(data)) if apply_orientation else 1
-        try:
-            height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
-        except (ValueError, KeyError):  # unusual or damaged: Pillow tells which
-            pass
-        else:
-            return Header((height, width), orientation, colours not in ("CMYK", "YCCK"))
+    if data.startswith(jpeg.START) and (found := jpeg.read_header(data)):
+        height, width, cmyk = found
+        return Header((height, width), _orientation(jpeg.exif(data)) if apply_orientation else 1, not cmyk)
     with _open(data) as image:
         # Pillow has already turned the size of a TIFF, and will turn its pixels.
         exif = image.info.get("exif", b"") if apply_orientation and image.format != "TIFF" else b""
-        return Header((image.height, image.width), _orientation(exif.removeprefix(_EXIF)), False)
+        return Header((image.height, image.width), _orientation(exif), False)
 
 
 def read_pixels(data: bytes, header: Header, reduction: int = 1, buffer: np.ndarray | None = None) -> np.ndarray:
-    """Upright RGB uint8, perhaps strided and in `buffer`. A plain JPEG may be made 2, 4 or 8 times smaller.
-
-    Every byte is decoded, so that whether damage is found never depends on what is done with the image.
-    """
+    """Upright RGB uint8, perhaps strided and in `buffer`. A plain JPEG may be made 2, 4 or 8 times smaller."""
     height, width = (-(-side // reduction) for side in header.stored)
-    pixels = None
-    if data.startswith(_JPEG_START):
-        try:
-            if header.plain_jpeg:
-                least = {"min_height": height, "min_width": width} if reduction > 1 else {}
-                pixels = simplejpeg.decode_jpeg(data, buffer=buffer, **least)
-            else:
-                _check_jpeg(data)
-        except ValueError as error:
-            if _LOST_DATA.search(str(error)):
-                raise
-    if pixels is None:
-        pixels = _with_pillow(data, reduction)
+    if header.plain_jpeg:
+        least = {"min_height": height, "min_width": width} if reduction > 1 else {}
+        pixels = jpeg.decode(data, "RGB", buffer=buffer, **least)
+    else:
+        if data.startswith(jpeg.START) and jpeg.read_header(data):
+            # Only to find the damage that Pillow passes over.
+            jpeg.decode(data, "CMYK", min_height=1, min_width=1)
+        pixels = _with_pillow(data)
     if pixels.shape != (height, width, 3):
         raise ValueError(f"its header says {height}x{width}, but its pixels are {pixels.shape[0]}x{pixels.shape[1]}")
     return _upright(pixels, header.orientation)
-
-
-def _check_jpeg(data: bytes) -> None:
-    """Pillow passes over damage that libjpeg only warns of."""
-    try:
-        simplejpeg.decode_jpeg(data, "CMYK", min_height=1, min_width=1)
-    except ValueError as error:
-        if _LOST_DATA.search(str(error)):
-            raise
-        simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1)
 
 
 def _open(data: bytes) -> Any:
@@ -94,7 +65,7 @@ def _open(data: bytes) -> Any:
         raise ValueError(f"it is damaged, or not one of {', '.join(_PILLOW_FORMATS)}") from None
 
 
-def _with_pillow(data: bytes, reduction: int) -> np.ndarray:
+def _with_pillow(data: bytes) -> np.ndarray:
     with _open(data) as image:
         # Decoding alone skips the checksums of a PNG.
         image.verify()
@@ -105,24 +76,14 @@ def _with_pillow(data: bytes, reduction: int) -> np.ndarray:
             # Pillow would clip 16-bit grey at 255.
             return np.repeat((np.asarray(image) >> 8).astype(np.uint8)[..., None], 3, axis=2)
         colour = image.convert("RGBA") if image.mode == "P" and "transparency" in image.info else image
-        colour = colour if colour.mode == "RGB" else colour.convert("RGB")
-        return np.array(colour.reduce(reduction) if reduction > 1 else colour)
-
-
-def _jpeg_exif(data: bytes) -> bytes:
-    start = 2
-    while len(head := data[start : start + 10]) == 10 and head[0] == 0xFF and head[1] != 0xDA:
-        stop = start + 2 + (head[2] << 8 | head[3])
-        if head[1] == 0xE1 and head.endswith(_EXIF):
-            return data[start + 10 : stop]
-        start = start + 1 if head[1] == 0xFF else stop
-    return b""
+        return np.array(colour if colour.mode == "RGB" else colour.convert("RGB"))
 
 
 def _orientation(exif: bytes) -> int:
     """From 1, upright, to 8. Pillow's reader would hold the GIL for a tenth of a small photograph's decoding."""
     if not exif:
         return 1
+    exif = exif.removeprefix(jpeg.EXIF)
     order = "<" if exif.startswith(b"II") else ">"
     try:
         (directory,) = struct.unpack_from(order + "I", exif, 4)

@@ -46,7 +46,8 @@ def find_images(operation: str, column: Column) -> Found:
         check_image(operation, spec.shape, spec.dtype)
         shape: Any = spec.shape
         if isinstance(column, Rows) and len(shape) == len(column.group) + 3:
-            return Found(Rows(column.base, column.ids, (), column.device), shape[:-3], *shape[-3:], spec.dtype)
+            ungrouped = Rows(column.base, column.ids, (), column.device)
+            return Found(ungrouped, shape[:-3], shape[-3], shape[-2], shape[-1], spec.dtype)
         loaded: Any = load_column(column)
         return _in_array(loaded.array, shape[:-3])
     arrays = _elements(column)

@@ -85,7 +85,7 @@ def _most_taps(numbers: np.ndarray, axis: int) -> int:
 
 
 @kernel
-def _taps(format: Any, numbers: np.ndarray, axis: int, output: int, weights: int, stride: int) -> tuple[int, int]:
+def _taps(format: Any, numbers: np.ndarray, axis: int, output: int, weights: int, stride: int) -> tuple[Any, Any]:
     """Store the weights of a triangle filter around an output pixel; give its first source pixel and their count.
 
     Lengths are in units that make every one of them an integer.

@@ -57,6 +57,7 @@ class Step(MapOperation):
 class Decode(Step):
     apply_exif_orientation: bool
     max_pixels: int
+    on_gpu: bool
 
     name = "decode"
 
