@@ -32,7 +32,7 @@ __all__ = [
 # Imported on first use, which keeps `import gpupipe` quick.
 _LAZY_NAMES = {
     "gpupipe.ops.vectorized": ["vectorized"],
-    "gpupipe.dataset.files": ["TFRecordDataset", "TextLineDataset", "FixedLengthRecordDataset"],
+    "gpupipe.dataset.records": ["TFRecordDataset", "TextLineDataset", "FixedLengthRecordDataset"],
     "gpupipe.ops.read_file": ["read_file"],
     "gpupipe.ops.parse_example": ["parse_example", "FixedLenFeature", "VarLenFeature"],
     "gpupipe.ops.hash_bucket": ["hash_bucket"],

@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,7 @@ def paths_of(column: Column) -> list[str] | None:
     return list(map(os.fsdecode, paths.flat))
 
 
+@dataclass(frozen=True)
 class ReadFile(ChunkFunction):
     """The contents of the file at a path or URL, or of each file in a batch of them."""
 
@@ -53,7 +55,7 @@ class ReadFile(ChunkFunction):
         return element_spec
 
     def apply(self, chunk: Chunk) -> Sequence[Chunk]:
-        rows = load_column(chunk.columns[0]).values_by_row() if chunk.structure == nest.LEAF else [None]
+        rows: Any = load_column(chunk.columns[0]).values_by_row() if chunk.structure == nest.LEAF else [None]
         if all(isinstance(row, bytes) for row in rows):
             return self._read(text_array(rows))
         if all(isinstance(row, np.ndarray) and row.dtype == object for row in rows):

@@ -26,10 +26,13 @@ class ListFiles(Table):
         return f"{self.op} of {describe_paths(self.paths)}"
 
 
-def describe_paths(paths: Sequence[str]) -> str:
+def describe_paths(paths: Sequence[str], sizes: Sequence[int | None] = ()) -> str:
     """What a state must agree on. Folders are left out, so that data may move between runs."""
     names = "/".join(map(os.path.basename, paths))
-    return f"{len(paths)} files (names {xxhash.xxh3_64_hexdigest(os.fsencode(names))})"
+    described = f"{len(paths)} files (names {xxhash.xxh3_64_hexdigest(os.fsencode(names))})"
+    if not sizes:
+        return described
+    return f"{described} of {sum(filter(None, sizes))} bytes (sizes {xxhash.xxh3_64_hexdigest(repr(sizes).encode())})"
 
 
 def as_paths(operation: str, names: Any) -> tuple[str, ...]:

@@ -5,13 +5,14 @@ import glob as local_glob
 import io
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, BinaryIO, TypeAlias, cast
+from typing import Any, BinaryIO, TypeAlias, TypeVar, cast
 
 from gpupipe.devices.cpu.pool import parallel_for
 
 AnyPath: TypeAlias = str | bytes | os.PathLike
+T = TypeVar("T")
 
 BLOCK_BYTES = 4 << 20
 _BLOCKS_AHEAD = 3
@@ -122,6 +123,11 @@ def read_many(paths: Sequence[AnyPath]) -> list[bytes | Exception]:
     else:
         parallel_for(len(paths), len(paths) * _TYPICAL_FILE_BYTES, read_some)
     return results
+
+
+def for_each(function: Callable[[str], T], paths: Sequence[str]) -> list[T]:
+    """`function` of each path. For URLs the calls overlap, so `function` must not read ahead."""
+    return list((_requests().map if paths and is_remote(paths[0]) else map)(function, paths))
 
 
 def open_file(path: AnyPath, read_ahead: bool = True) -> BinaryIO:
