@@ -116,7 +116,7 @@ def _column(feature: Feature, counts: np.ndarray, spans: np.ndarray, texts: Text
     records, kind = len(counts), feature.kind
     offsets = offsets_of(np.maximum(counts, 0)) if feature.size is None else np.arange(records + 1) * feature.size
     total = int(offsets[-1])
-    values = np.zeros(2 * total, np.int64) if kind == kernels.BYTES else CPU.empty((total,), feature.spec.dtype)
+    values: Any = np.zeros(2 * total, np.int64) if kind == kernels.BYTES else CPU.empty((total,), feature.spec.dtype)
     outputs = (_NO_NUMBERS, values.view(np.uint8)) if kind == kernels.FLOATS else (values, _NO_BYTES)
     decode = functools.partial(kernels.decode, texts.data, kind, counts, spans, offsets, *outputs, malformed)
     parallel_for(records, values.nbytes, decode)
