@@ -15,6 +15,7 @@ from gpupipe.core.ragged import Ragged
 from gpupipe.core.values import NestedDataset, as_value, owned
 from gpupipe.devices.loading import load_column
 from gpupipe.ops.collector import column_of
+from gpupipe.sources import tabular
 from gpupipe.sources.table import Table
 
 
@@ -26,7 +27,7 @@ class TensorSlice(Table):
         return "from_tensor_slices"
 
     def build_table(self) -> Chunk:
-        leaves, structure = nest.flatten(nest.plain(self.tensors))
+        leaves, structure = nest.flatten(nest.map_leaves(tabular.convert, nest.plain(self.tensors)))
         if not leaves:
             raise SpecError("from_tensor_slices needs at least one array")
         try:
@@ -77,6 +78,8 @@ def _labelled(operation: str, label: str, leaf: Any, build: Any) -> Column:
 
 
 def _sliced(leaf: Any) -> Column:
+    if isinstance(leaf, Column):
+        return leaf
     if isinstance(leaf, list) and leaf and isinstance(leaf[0], NestedDataset):
         return Objects(list(leaf))
     value = as_value(leaf)

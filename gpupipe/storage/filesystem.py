@@ -76,6 +76,14 @@ def _walk_local(folder: str, above: frozenset[str]) -> list[str]:
     return found
 
 
+def is_folder(path: AnyPath) -> bool:
+    path = as_path(path)
+    if not is_remote(path):
+        return os.path.isdir(path)
+    system, name = _remote(path)
+    return system.isdir(name)
+
+
 def size(path: AnyPath) -> int:
     return stamp(path)[0]
 
