@@ -8,7 +8,10 @@ from gpupipe.core.errors import SpecError
 from gpupipe.core.spec import DatasetSpec, TensorSpec
 from gpupipe.core.values import as_value, owned
 from gpupipe.dataset.base import DatasetBase
+from gpupipe.ops.per_element import parallel_options
 from gpupipe.sources.generator import Generator
+from gpupipe.sources.indexed import Fetch
+from gpupipe.sources.range import Range
 
 
 class External(DatasetBase):
@@ -36,6 +39,22 @@ class External(DatasetBase):
             arguments.function("from_generator", "finalize", finalize)
         signature = _signature(output_types, output_shapes, output_signature)
         return cls._of(Generator(generator, signature, _generator_arguments(args), finalize, name=name))
+
+    @classmethod
+    def from_source(
+        cls, source: Any, num_parallel_calls: int | None = None, name: str | None = None, *, processes: bool = False
+    ) -> Self:
+        """`source[0]`, `source[1]`, and so on, such as a PyTorch or Hugging Face dataset's elements.
+
+        A `shuffle`, `shard` or `skip` that follows picks indices, and only those are fetched.
+        """
+        if not (hasattr(source, "__len__") and hasattr(source, "__getitem__")):
+            raise TypeError(
+                f"from_source needs an object with __len__ and __getitem__, not {type(source).__name__}; "
+                "use from_generator for one that can only be iterated"
+            )
+        options, length = parallel_options("from_source", num_parallel_calls, processes), len(source)
+        return cls._of(Fetch(Range(0, length, 1), source, length, name=name, **options))
 
 
 def _generator_arguments(args: Any) -> tuple[Any, ...]:

@@ -1,5 +1,6 @@
 """The cursor of every operation that turns each element into exactly one other."""
 
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -9,6 +10,8 @@ from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, StagedCursor, State
 from gpupipe.core.errors import SpecError
 from gpupipe.core.node import Node
+from gpupipe.core.signals import check_cancelled
+from gpupipe.ops.parallel.tuning import patient_stride
 from gpupipe.ops.reader import Reader
 
 # From a chunk and the position of its first element to one result or failure for each element.
@@ -32,14 +35,24 @@ class Rowwise(Node):
 
 
 class RowwiseCursor(StagedCursor):
-    def __init__(self, node: Rowwise, context: Context, state: State) -> None:
+    def __init__(self, node: Rowwise, context: Context, state: State, transform: Transform | None = None) -> None:
         super().__init__(context.pure(node), state)
         self._node = node
-        self._transform = node.transform(context)
+        self._transform = transform or node.transform(context)
         self._input = Reader.of(node, context, state, loaded=not self.pure and context.pure(node.source))
         self._position: int = state.get("position", 0)
+        self._stride = None if self.pure else patient_stride()
 
     def produce(self, max_rows: int) -> Sequence[Chunk] | None:
+        check_cancelled()
+        if self._stride is None or max_rows == 1:
+            return self._next(max_rows)
+        started, position = time.perf_counter(), self._position
+        results = self._next(min(max_rows, self._stride.rows))
+        self._stride.record(self._position - position, time.perf_counter() - started)
+        return results
+
+    def _next(self, max_rows: int) -> Sequence[Chunk] | None:
         chunk = self._input.read(max_rows)
         if chunk is None:
             return None

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,15 +12,15 @@ from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, StagedCursor, State
 from gpupipe.core.errors import CheckpointError, with_position
 from gpupipe.core.node import Node, data
+from gpupipe.core.signals import check_cancelled
 from gpupipe.core.text import comparable
 from gpupipe.core.values import owned
 from gpupipe.ops.collector import Collector
+from gpupipe.ops.parallel.tuning import patient_stride
 from gpupipe.sources.conforming import Signature
 from gpupipe.sources.digest import Digest
 
 _REPLAY_BYTES = 1 << 21
-# However much is asked for, a chunk is only so long.
-_MOST_ROWS = 1 << 16
 
 
 class Generator(Node):
@@ -60,6 +61,7 @@ class _GeneratorCursor(StagedCursor):
         self._signature = Signature(self._label, node.output_signature)
         self._collector = Collector(self._label, declared=self._signature.structure)
         self._digest: Digest | None = None
+        self._stride = patient_stride()
         self._position = 0
         self._ended: bool = state.get("ended", False)
         # Where to resume, until that is done.
@@ -68,7 +70,7 @@ class _GeneratorCursor(StagedCursor):
     def produce(self, max_rows: int) -> Sequence[Chunk] | None:
         if self._iterator is None and not self._ended:
             self._start()
-        return None if self._ended else self._pull(min(max_rows, _MOST_ROWS))
+        return None if self._ended else self._pull(max_rows)
 
     def _start(self) -> None:
         try:
@@ -100,7 +102,11 @@ class _GeneratorCursor(StagedCursor):
             )
 
     def _pull(self, count: int) -> list[Chunk]:
-        made, error = self._collector.until_error(self._iterator.__next__, count)
+        check_cancelled()
+        started = time.perf_counter()
+        made, error = self._collector.until_error(self._iterator.__next__, min(count, self._stride.rows))
+        if made and count > 1:
+            self._stride.record(made[0].rows, time.perf_counter() - started)
         chunks = self._signature.conform(made[0], self._position) if made else []
         if isinstance(error, StopIteration):
             # Its traceback and ours refer to each other, and would keep the iterator alive.

@@ -1,0 +1,1 @@
+"""Running users' functions ahead of demand: on threads, and in worker processes."""
