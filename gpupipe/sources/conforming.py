@@ -97,7 +97,7 @@ def _cast(array: Any, spec: TensorSpec) -> Any:
             # Comparing alone would let 2.0**63 pass for int64's largest value.
             lost = (cast != real) | (cast.astype(real.dtype) != real)
             if have.kind not in "biu" and want.kind != "b":
-                lost |= real >= np.float64(np.iinfo(want).max + 1)
+                lost |= real >= np.float64(np.iinfo(want.name).max + 1)
         elif xp.isfinite(cast).all() and real is array:
             return cast
         else:

@@ -65,7 +65,7 @@ class _GeneratorCursor(StagedCursor):
         self._position = 0
         self._ended: bool = state.get("ended", False)
         # Where to resume, until that is done.
-        self._saved = {key: state[key] for key in ("position", "digest", "own") if key in state}
+        self._saved: State = {key: state[key] for key in ("position", "digest", "own") if key in state}
 
     def produce(self, max_rows: int) -> Sequence[Chunk] | None:
         if self._iterator is None and not self._ended:

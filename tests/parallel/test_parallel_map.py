@@ -29,12 +29,12 @@ def numbers(count=None):
 def test_order_is_kept(mode, source, device):
     def uneven(x):
         time.sleep(0.002 * (int(x) % 50 == 0))
-        return {"x": x * 2, "text": str(x), "row": np.arange(int(x) % 3)}
+        return {"x": x * 2, "text": str(int(x)), "row": np.arange(int(x) % 3)}
 
     ds = source(300).to_device(device).map(uneven, **mode)
     expected = [{"x": 2 * i, "text": b"%d" % i, "row": list(range(i % 3))} for i in range(300)]
     assert listed(ds) == expected
-    assert sum((batch["x"] for batch in listed(ds.padded_batch(64))), []) == list(range(0, 600, 2))
+    assert [x for batch in listed(ds.padded_batch(64)) for x in batch["x"]] == list(range(0, 600, 2))
 
 
 @every_mode
@@ -58,7 +58,8 @@ def test_errors_stay_in_place(mode):
 
 
 @pytest.mark.parametrize(
-    ("saved", "restored"), [("threads", "serial"), ("serial", "tuned"), ("processes", "threads"), ("tuned", "processes")]
+    ("saved", "restored"),
+    [("threads", "serial"), ("serial", "tuned"), ("processes", "threads"), ("tuned", "processes")],
 )
 @pytest.mark.parametrize("source", [gp.Dataset.range, numbers])
 def test_a_state_restores_with_any_workers(saved, restored, source):
@@ -171,7 +172,7 @@ def draws(seed=0, **options):
 @every_mode
 def test_draws_depend_on_seed_pass_and_position_alone(mode):
     ds, reference = draws(**mode), draws()
-    first, second = listed(ds), sum(listed(ds.batch(5)), [])
+    first, second = listed(ds), np.concatenate(list(ds.batch(5))).tolist()
     assert [first, second] == [listed(reference), listed(reference)]
     assert len({*first, *second, *listed(draws(1)), *listed(draws(None))}) == 48
 

@@ -87,7 +87,7 @@ def test_a_worker_that_dies_is_an_error_and_never_the_end(die, message):
 
 def test_what_cannot_be_pickled_or_loaded_is_named():
     lock = threading.Lock()
-    with pytest.raises(TypeError, match="can be pickled.*lock"):
+    with pytest.raises(TypeError, match=r"can be pickled.*lock"):
         list(in_workers(lambda i: lock.locked()))
 
     class Unloadable:

@@ -58,9 +58,6 @@ class Channel:
         self.connection, self.file = connection, file
         self._in_worker = in_worker
 
-    def fileno(self) -> int:
-        return self.connection.fileno()
-
     def send(self, message: Any) -> None:
         size = write_frames(self.file, dumps(message, self._in_worker))
         self.connection.sendall(size.to_bytes(_NOTICE_BYTES), getattr(socket, "MSG_NOSIGNAL", 0))

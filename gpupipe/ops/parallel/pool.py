@@ -41,8 +41,8 @@ class Task:
 class _Lane:
     """A thread that runs one task at a time, itself or by waiting on a worker process."""
 
-    def __init__(self, worker: int, transform: Transform, serve: "Callable[[_Lane], None]") -> None:
-        self.worker = worker
+    def __init__(self, transform: Transform, serve: "Callable[[_Lane], None]") -> None:
+        self.busy = False
         self.transform = transform
         self.inbox: SimpleQueue[list[Task] | None] = SimpleQueue()
         self.thread = threading.Thread(target=serve, args=(self,), name="gpupipe-worker", daemon=True)
@@ -69,7 +69,8 @@ class Pool:
         # Reentrant, because the garbage collector may close the pool on a thread that holds it.
         self._lock = threading.RLock()
         self._lanes: list[_Lane] = []
-        self._idle: list[list[_Lane]] = []
+        # Each worker's lanes, which take turns; the next is first.
+        self._turns: list[deque[_Lane]] = []
         self._pending: deque[Task] = deque()
         self._pending_rows = 0
         self._done = Signal()
@@ -133,15 +134,21 @@ class Pool:
             lane.inbox.put(group)
 
     def _free_lane(self) -> _Lane | None:
-        idle = max(self._idle[: self.workers], key=len, default=[])
-        if len(idle) < self._lanes_each and len(self._idle) < self.workers:
+        # A worker whose last lane is busy is running an earlier task.
+        free = [lanes for lanes in self._turns[: self.workers] if not lanes[0].busy]
+        lanes = min(free, key=lambda lanes: lanes[-1].busy, default=None)
+        if (lanes is None or lanes[-1].busy) and len(self._turns) < self.workers:
             transforms = self._processes.start(self._lanes_each) if self._processes else [self._job(False)]
-            idle = [_Lane(len(self._idle), on_component(self._on, each), self._serve) for each in transforms]
-            self._idle.append(idle)
-            for lane in idle:
+            lanes = deque(_Lane(on_component(self._on, each), self._serve) for each in transforms)
+            self._turns.append(lanes)
+            for lane in lanes:
                 lane.thread.start()
                 self._lanes.append(lane)
-        return idle.pop() if idle else None
+        if lanes is None:
+            return None
+        lanes.rotate(-1)
+        lanes[-1].busy = True
+        return lanes[-1]
 
     def _serve(self, lane: _Lane) -> None:
         while not self._closed and self._run(lane, lane.inbox.get()):
@@ -157,7 +164,7 @@ class Pool:
             self._stride.record(chunk.rows, time.perf_counter() - started)
             self._row_bytes = max(chunk.row_bytes, *[result.row_bytes for result in results])
             with self._lock:
-                self._idle[lane.worker].append(lane)
+                lane.busy = False
                 self._dispatch()
         except BaseException as error:
             group[0].failure = error

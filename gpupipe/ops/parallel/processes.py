@@ -152,7 +152,7 @@ class WorkerProcesses:
         write_frames(self._job, [*frames, memoryview(surroundings)])
 
     def start(self, lanes: int) -> list[Transform]:
-        """Start one more. Each of the transforms may wait on it in a thread of its own."""
+        """Start one more. It answers the transforms in turn; each may wait on it in a thread of its own."""
         self._workers.append(worker := _Worker(self._job, lanes))
         return [functools.partial(self._call, worker, channel) for channel in worker.channels]
 

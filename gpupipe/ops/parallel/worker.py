@@ -1,9 +1,9 @@
 """What runs in a worker process."""
 
+import itertools
 import os
 import pickle
 import random
-import selectors
 import socket
 import sys
 from collections.abc import Sequence
@@ -26,17 +26,16 @@ def work(descriptors: Sequence[int]) -> None:
     output, errors, job, *ends = descriptors
     os.dup2(output, 1)
     os.dup2(errors, 2)
-    selector = selectors.DefaultSelector()
+    channels = []
     for connection, file in zip(ends[::2], ends[1::2], strict=True):
         channel = Channel(socket.socket(fileno=connection), open(file, "r+b", buffering=0), in_worker=True)  # noqa: SIM115
-        selector.register(channel, selectors.EVENT_READ, channel)
+        channels.append(channel)
         # A child of the user's function must not hide this process's death.
         os.set_inheritable(connection, False)
         os.register_at_fork(after_in_child=channel.close)
     transform = _load(job)
-    while True:
-        for key, _ in selector.select():
-            _answer(key.data, transform)
+    for channel in itertools.cycle(channels):
+        _answer(channel, transform)
 
 
 def _load(job: int) -> Transform | BaseException:
