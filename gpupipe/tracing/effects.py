@@ -58,7 +58,7 @@ class Effects:
             self._call(root, [], {}, spread=PLAIN)
             for function in list(self._reached):
                 self._follow(function)
-        if self._unknown_call :
+        if self._unknown_call:
             raise Unproven("it calls something that is not known to be pure")
 
     def _get(self, key: Any) -> Value:
