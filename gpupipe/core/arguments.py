@@ -32,3 +32,12 @@ def function(operation: str, name: str, value: Any) -> Any:
     if not callable(value):
         raise TypeError(f"{operation}: {name} must be callable, not {type(value).__name__}")
     return value
+
+
+def weights(operation: str, name: str, values: Any, count: int | None = None) -> tuple[float, ...]:
+    numbers = tuple(map(float, values))
+    if count is not None and len(numbers) != count:
+        raise ValueError(f"{operation}: {name} must have {count} values, not {len(numbers)}")
+    if not all(0 <= number < float("inf") for number in numbers) or not any(numbers):
+        raise ValueError(f"{operation}: {name} must be finite, not negative and not all 0, not {numbers}")
+    return numbers

@@ -73,6 +73,11 @@ class Node(_Description, ABC):
         """Datasets that this node's function refers to."""
         return ()
 
+    @property
+    def held_datasets(self) -> "Sequence[Node]":
+        """Datasets that are elements of this source."""
+        return ()
+
     @cached_property
     def streams(self) -> Sequence[Stream]:
         return self._fields_of_type(Stream)

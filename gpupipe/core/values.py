@@ -1,8 +1,8 @@
 """From what users hand over to the values that columns hold."""
 
 import os
-from collections.abc import Callable
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
@@ -102,3 +102,24 @@ def spec_of(value: Any) -> TensorSpec | DatasetSpec:
     if isinstance(value, NestedDataset):
         return DatasetSpec(value.element_spec)
     return (RaggedSpec if isinstance(value, Ragged) else TensorSpec)(value.shape, value.dtype)
+
+
+def common_dtype(arrays: Sequence[Any]) -> np.dtype:
+    """The dtype that holds them all. An empty list arrives as float64, and must not turn integers into floats."""
+    return np.result_type(*({array.dtype for array in arrays if array.size} or {arrays[0].dtype}))
+
+
+class PlaceholderUsed(Exception):
+    """A function needed the value that a `Placeholder` stands for."""
+
+
+class Placeholder:
+    """Stands for one component of every element, to learn what dataset a function builds around it."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+
+    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise PlaceholderUsed
+
+    __array__ = __bool__ = __eq__ = __ne__ = __hash__ = __repr__ = __format__ = _refuse

@@ -1,6 +1,7 @@
 """The fluent API. Each method checks its arguments and builds a node; the files group them by topic."""
 
 from gpupipe.core.values import NestedDataset
+from gpupipe.dataset.accumulating import Accumulating
 from gpupipe.dataset.batching import Batching
 from gpupipe.dataset.combining import Combining
 from gpupipe.dataset.external import External
@@ -8,6 +9,7 @@ from gpupipe.dataset.files import Files
 from gpupipe.dataset.images import Images
 from gpupipe.dataset.inspection import Inspection
 from gpupipe.dataset.mapping import Mapping
+from gpupipe.dataset.nesting import Nesting
 from gpupipe.dataset.ordering import Ordering
 from gpupipe.dataset.persistence import Persistence
 from gpupipe.dataset.placement import Placement
@@ -25,6 +27,8 @@ class Dataset(
     Batching,
     Ordering,
     Combining,
+    Nesting,
+    Accumulating,
     Placement,
     Training,
     Inspection,

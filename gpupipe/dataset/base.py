@@ -9,7 +9,7 @@ from gpupipe.core.values import NestedDataset
 from gpupipe.iteration.iterator import DatasetIterator
 from gpupipe.ops.to_device import ToDevice
 from gpupipe.plan.explain import explain
-from gpupipe.plan.specs import element_spec
+from gpupipe.plan.specs import element_spec, static_spec
 
 T = TypeVar("T")
 
@@ -22,6 +22,12 @@ class DatasetBase(NestedDataset):
     def _of(cls, node: Node) -> Self:
         """A plain `Dataset`, also when `cls` is a subclass with a constructor of its own."""
         return NestedDataset.of(node)  # type: ignore[return-value]
+
+    @classmethod
+    def _checked(cls, node: Node) -> Self:
+        """Like `_of`, but refuses elements that are already known not to suit the operation."""
+        static_spec(node)
+        return cls._of(node)
 
     def __iter__(self) -> DatasetIterator:
         return DatasetIterator(self.node)

@@ -1,12 +1,16 @@
 """Operations over several datasets."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
-from gpupipe.core import nest
+from gpupipe.core import arguments, nest
+from gpupipe.core.node import Node
+from gpupipe.core.random import Stream
 from gpupipe.dataset.base import DatasetBase, node_of
+from gpupipe.ops.choose import ChooseFromDatasets, SampleFromDatasets
 from gpupipe.ops.repeat import Concatenate
 from gpupipe.ops.zip import Zip
-from gpupipe.plan.specs import static_spec
+from gpupipe.sources.range import Counter
 
 
 class Combining(DatasetBase):
@@ -22,6 +26,48 @@ class Combining(DatasetBase):
 
     def concatenate(self, dataset: DatasetBase, name: str | None = None) -> Self:
         """This dataset's elements, then those of `dataset`."""
-        node = Concatenate((self.node, node_of("concatenate", dataset)), name=name)
-        static_spec(node)  # refuses elements that do not go together
-        return self._of(node)
+        return self._checked(Concatenate((self.node, node_of("concatenate", dataset)), name=name))
+
+    def enumerate(self, start: int = 0, name: str | None = None) -> Self:
+        """(index, element) pairs, counting from `start`."""
+        start = arguments.integer("enumerate", "start", start)
+        return self.zip(self._of(Counter.starting(start, 1)), self, name=name)
+
+    @classmethod
+    def sample_from_datasets(
+        cls,
+        datasets: Sequence[DatasetBase],
+        weights: Sequence[float] | DatasetBase | None = None,
+        seed: int | None = None,
+        stop_on_empty_dataset: bool = False,
+        rerandomize_each_iteration: bool | None = None,
+        name: str | None = None,
+    ) -> Self:
+        """Each element from one of `datasets`, drawn by weight, anew on each pass."""
+        operation = "sample_from_datasets"
+        sources = _nodes(operation, datasets)
+        chances: Any = weights.node if isinstance(weights, DatasetBase) else None
+        if chances is None:
+            given = [1] * len(sources) if weights is None else weights
+            chances = arguments.weights(operation, "weights", given, len(sources))
+        stream = Stream(operation, seed, "order", each_pass=rerandomize_each_iteration is not False)
+        return cls._checked(SampleFromDatasets(sources, bool(stop_on_empty_dataset), stream, chances, name=name))
+
+    @classmethod
+    def choose_from_datasets(
+        cls,
+        datasets: Sequence[DatasetBase],
+        choice_dataset: DatasetBase,
+        stop_on_empty_dataset: bool = True,
+        name: str | None = None,
+    ) -> Self:
+        """Each element from the dataset whose index `choice_dataset` gives."""
+        operation = "choose_from_datasets"
+        sources, guide = _nodes(operation, datasets), node_of(operation, choice_dataset)
+        return cls._checked(ChooseFromDatasets(sources, bool(stop_on_empty_dataset), guide, name=name))
+
+
+def _nodes(operation: str, datasets: Sequence[DatasetBase]) -> tuple[Node, ...]:
+    if not isinstance(datasets, Sequence) or not datasets:
+        raise ValueError(f"{operation} needs a list of at least one dataset")
+    return tuple(node_of(operation, dataset) for dataset in datasets)

@@ -1,14 +1,19 @@
 """Operations that choose which elements come, and in what order."""
 
+import copy
+import itertools
+import math
+from collections.abc import Sequence
 from typing import Self
 
-from gpupipe.core.arguments import integer
+from gpupipe.core.arguments import integer, weights
 from gpupipe.core.node import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
 from gpupipe.core.random import Stream
 from gpupipe.dataset.base import DatasetBase
 from gpupipe.ops.repeat import Repeat
 from gpupipe.ops.select import Shard, Skip, Take
 from gpupipe.ops.shuffle import Shuffle
+from gpupipe.ops.split import Split
 from gpupipe.plan.guards import check_cut, check_seeded
 
 
@@ -61,3 +66,20 @@ class Ordering(DatasetBase):
         if num_shards > 1:
             check_seeded("shard", self.node)
         return self._of(Shard(self.node, num_shards, index, name=name))
+
+    def split(self, fractions: Sequence[float], seed: int = 0) -> tuple[Self, ...]:
+        """Random parts that share no element, and are the same on every pass and in every process.
+
+        Each keeps the dataset's order. A shuffle just before the split goes on shuffling each part; any earlier one
+        is held at one order.
+        """
+        shares = weights("split", "fractions", fractions)
+        if not math.isclose(sum(shares), 1, abs_tol=1e-6):
+            raise ValueError(f"split: the fractions must add up to 1, not {sum(shares):g}")
+        seed = integer("split", "seed", seed)
+        node = self.node
+        if isinstance(node, Shuffle):
+            parts = self._of(node.source).split(shares, seed)
+            return tuple(self._of(node.replace(source=part.node, stream=copy.copy(node.stream))) for part in parts)
+        edges = [0.0, *itertools.accumulate(shares[:-1]), 1.0]
+        return tuple(self._of(Split(node, low, high, seed)) for low, high in itertools.pairwise(edges))

@@ -2,14 +2,18 @@
 
 import builtins
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
 
 from gpupipe.core.arguments import integer
+from gpupipe.core.random import Stream
 from gpupipe.core.spec import as_dtype
+from gpupipe.core.values import PlaceholderUsed
 from gpupipe.dataset.base import DatasetBase
 from gpupipe.sources.arrays import List, Tensor, TensorSlice
+from gpupipe.sources.random import Random
 from gpupipe.sources.range import Counter, Range
 from gpupipe.sources.table import Table
 
@@ -19,7 +23,8 @@ _INT64 = np.iinfo(np.int64)
 class Sources(DatasetBase):
     @classmethod
     def _of_table(cls, node: Table) -> Self:
-        node.table  # noqa: B018 - bad input is refused now, not at the first element
+        with suppress(PlaceholderUsed):
+            node.table  # noqa: B018 - bad input is refused now, not at the first element
         return cls._of(node)
 
     @classmethod
@@ -39,7 +44,15 @@ class Sources(DatasetBase):
         start, step = integer("counter", "start", start), integer("counter", "step", step)
         if step == 0:
             return cls.range(start, start + 1, output_type=dtype).repeat(name=name)  # type: ignore[attr-defined]
-        return cls._of(Counter(start, start + step * (1 << 60), step, as_dtype(dtype).name, name=name))
+        return cls._of(Counter.starting(start, step, as_dtype(dtype).name, name))
+
+    @classmethod
+    def random(
+        cls, seed: int | None = None, rerandomize_each_iteration: bool | None = None, name: str | None = None
+    ) -> Self:
+        """Endless random int64 values below 2**32. With a seed, every pass is the same unless asked otherwise."""
+        each_pass = bool(rerandomize_each_iteration) or (seed is None and rerandomize_each_iteration is None)
+        return cls._of(Random(Stream("random", seed, each_pass=each_pass), name=name))
 
     @classmethod
     def from_tensor_slices(cls, tensors: Any, name: str | None = None) -> Self:

@@ -1,5 +1,7 @@
 """`batch`, and the cursor that every kind of batching shares."""
 
+import bisect
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +12,9 @@ from gpupipe.core.arrays import array_module
 from gpupipe.core.chunk import Chunk
 from gpupipe.core.columns import Column, Dense, Jagged, Objects
 from gpupipe.core.context import Context
-from gpupipe.core.cursor import Cursor, StagedCursor, State
+from gpupipe.core.cursor import ALL_ROWS, Cursor, StagedCursor, State
 from gpupipe.core.errors import SpecError, with_position
-from gpupipe.core.node import Node
+from gpupipe.core.node import UNKNOWN_CARDINALITY, Node
 from gpupipe.core.spec import TensorSpec
 from gpupipe.core.text import text_array
 from gpupipe.devices.joining import concatenate
@@ -48,6 +50,10 @@ class Batch(Node):
             raise SpecError(f"{self.label}: cannot batch a {spec}; flatten it first with unbatch or flat_map")
         return spec.batched(self.leading_size)
 
+    def size_at(self, position: int) -> tuple[int, int]:
+        """The size of the batch that starts at element `position`, and how many like it may follow at once."""
+        return self.batch_size, ALL_ROWS
+
     def join_columns(self, chunk: Chunk, size: int) -> list[Column]:
         """Every `size` rows as one. Raises `SpecError` if any batch cannot be made."""
         return [stack_rows(chunk, index, size) for index in range(len(chunk.columns))]
@@ -63,6 +69,25 @@ class Batch(Node):
         return [out for row in starts for out in self.batches(chunk.slice(row, row + size), size, position + row)]
 
 
+class Rebatch(Batch):
+    """Batches whose sizes go round `sizes`."""
+
+    sizes: tuple[int, ...] = ()
+
+    @property
+    def cardinality(self) -> int:
+        count = self.source.cardinality
+        return count if count <= 0 else UNKNOWN_CARDINALITY
+
+    @property
+    def leading_size(self) -> None:
+        return None
+
+    def size_at(self, position: int) -> tuple[int, int]:
+        ends = list(itertools.accumulate(self.sizes))
+        return self.sizes[bisect.bisect_right(ends, position % ends[-1])], 1
+
+
 class _BatchCursor(StagedCursor):
     def __init__(self, node: Batch, context: Context, state: State) -> None:
         super().__init__(context.pure(node), state)
@@ -74,9 +99,9 @@ class _BatchCursor(StagedCursor):
         self._position: int = state.get("position", 0)
 
     def produce(self, max_rows: int) -> Sequence[Chunk] | None:
-        size = self._node.batch_size
+        size, alike = self._node.size_at(self._position)
         while self._held < size:
-            chunk = self._input.peek(size - self._held if self._held else size * max_rows)
+            chunk = self._input.peek(size - self._held if self._held else size * min(max_rows, alike))
             if chunk is None:
                 if not self._held or self._node.drop_remainder:
                     return None

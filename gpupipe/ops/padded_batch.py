@@ -1,4 +1,4 @@
-"""`padded_batch` and `ragged_batch`."""
+"""`padded_batch`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,13 +10,13 @@ from gpupipe.core.chunk import Chunk
 from gpupipe.core.columns import Column, Dense, Jagged, Objects, Rows, as_rows
 from gpupipe.core.errors import SpecError
 from gpupipe.core.nest import Structure
-from gpupipe.core.ragged import Ragged, offsets_of
-from gpupipe.core.spec import RaggedSpec, Shape, TensorSpec, as_shape
+from gpupipe.core.ragged import offsets_of
+from gpupipe.core.spec import Shape, TensorSpec, as_shape
 from gpupipe.core.text import encode
+from gpupipe.core.values import common_dtype
 from gpupipe.devices.loading import bound_for, load_in_place
 from gpupipe.devices.registry import get_device
-from gpupipe.ops.batch import Batch, check_arrays, stack_rows
-from gpupipe.ops.collector import column_of
+from gpupipe.ops.batch import Batch, check_arrays
 
 
 class PaddedBatch(Batch):
@@ -28,15 +28,15 @@ class PaddedBatch(Batch):
         padded = []
         for spec, (label, target, fill) in zip(specs, self._settings(structure), strict=True):
             self._batched_spec(spec)
-            _fill_value(fill, spec.dtype, label)
+            fill_value(fill, spec.dtype, label)
             if target is not None and spec.shape is not None:
                 _padded_shape([tuple(size or 0 for size in spec.shape)], target, label)
             padded.append(TensorSpec(spec.shape if target is None else target, spec.dtype).batched(self.leading_size))
         return structure.unflatten(padded)
 
     def _settings(self, structure: Structure) -> list[tuple[str, Shape, Any]]:
-        shapes = map(as_shape, _per_component(structure, self.padded_shapes, "padded_shapes"))
-        fills = _per_component(structure, self.padding_values, "padding_values")
+        shapes = map(as_shape, per_component(structure, self.padded_shapes, "padded_shapes"))
+        fills = per_component(structure, self.padding_values, "padding_values")
         return list(zip(nest.labels(structure), shapes, fills, strict=True))
 
     def join_columns(self, chunk: Chunk, size: int) -> list[Column]:
@@ -47,30 +47,13 @@ class PaddedBatch(Batch):
                 columns.append(column.grouped(size))
             elif spec is not None and not spec.is_static and spec.allows(target):
                 width = None if target is None else target[0]
-                columns.append(_pad_jagged(as_rows(column), size, width, _fill_value(fill, spec.dtype, label), label))
+                columns.append(_pad_jagged(as_rows(column), size, width, fill_value(fill, spec.dtype, label), label))
             else:
                 columns.append(_pad_any(column, size, target, fill, label))
         return columns
 
 
-class RaggedBatch(Batch):
-    """Components whose length may vary become `Ragged`; the others are stacked."""
-
-    def _batched_spec(self, spec: Any) -> TensorSpec:
-        batched = super()._batched_spec(spec)
-        return batched if spec.is_static else RaggedSpec(batched.shape, spec.dtype)
-
-    # Which components are `Ragged`, so that it never depends on the lengths that happen to share a chunk.
-    ragged: tuple[bool, ...] = ()
-
-    def join_columns(self, chunk: Chunk, size: int) -> list[Column]:
-        return [
-            _ragged_rows(chunk, index, size) if ragged else stack_rows(chunk, index, size)
-            for index, ragged in enumerate(self.ragged)
-        ]
-
-
-def _per_component(structure: Structure, setting: Any, name: str) -> list[Any]:
+def per_component(structure: Structure, setting: Any, name: str) -> list[Any]:
     """One value for all components, or a nest like the elements."""
     if structure == nest.LEAF or not isinstance(setting, tuple | dict):
         return [setting] * structure.num_leaves
@@ -80,7 +63,7 @@ def _per_component(structure: Structure, setting: Any, name: str) -> list[Any]:
         raise SpecError(f"{name} must be nested as the elements are, {nest.outline(structure)}: {setting}") from None
 
 
-def _fill_value(fill: Any, dtype: np.dtype, label: str) -> Any:
+def fill_value(fill: Any, dtype: np.dtype, label: str) -> Any:
     if dtype.kind in "SO":
         if not isinstance(fill, str | bytes | None):
             raise SpecError(f"the padding value of {label} must be text, not {fill!r}")
@@ -138,39 +121,10 @@ def _pad_any(column: Column, size: int, target: Shape, fill: Any, label: str) ->
         for start in range(0, len(items), size):
             rows = items[start : start + size]
             check_arrays(rows, label)
-            # An empty list arrives as float64, which must not turn integers into floats.
-            dtype = np.result_type(*({row.dtype for row in rows if row.size} or {rows[0].dtype}))
+            dtype = common_dtype(rows)
             batch = device.empty((size, *_padded_shape([row.shape for row in rows], target, label)), dtype)
-            batch.fill(_fill_value(fill, dtype, label))
+            batch.fill(fill_value(fill, dtype, label))
             for index, row in enumerate(rows):
                 batch[(index, *map(slice, row.shape), ...)] = row
             batches.append(batch)
     return bound_for(Objects(batches, loaded.device), column.device)
-
-
-def _ragged_rows(chunk: Chunk, index: int, size: int) -> Column:
-    column = chunk.columns[index]
-    loaded = load_in_place(column)
-    device = get_device(loaded.device)
-    batches = []
-    with device.active():
-        for start in range(0, chunk.rows, size):
-            part = _as_jagged(loaded.slice(start, start + size), chunk, index)
-            batches.append(Ragged.unchecked(part.values, device.asarray(part.offsets)))
-    return bound_for(Objects(batches, loaded.device), column.device)
-
-
-def _as_jagged(column: Column, chunk: Chunk, index: int) -> Jagged:
-    if isinstance(column, Objects):
-        check_arrays(column.items, nest.labels(chunk.structure)[index])
-        dtype = np.result_type(*({row.dtype for row in column.items if row.size} or {column.items[0].dtype}))
-        column = column_of([row.astype(dtype, copy=False) for row in column.items])
-    if isinstance(column, Jagged) and not column.text:
-        return column.trimmed()
-    if isinstance(column, Dense) and column.array.ndim > 1:
-        rows, length, *tail = column.array.shape
-        return Jagged(column.array.reshape(rows * length, *tail), np.arange(rows + 1) * length)
-    label = nest.labels(chunk.structure)[index]
-    raise SpecError(
-        f"cannot make {label} ragged: its elements must differ along the first axis alone; use padded_batch"
-    )

@@ -30,8 +30,13 @@ class _TakeCursor(CountingCursor[Take]):
         return self.counted(self.input.read(min(max_rows, left))) if left else None
 
 
-class Skip(Node):
+class Selection(Node):
+    """Picks elements by position alone, so the planner may move it in front of work on their values."""
+
     source: Node
+
+
+class Skip(Selection):
     count: int
 
     @property
@@ -58,8 +63,7 @@ def _loses_count(chunk: Chunk) -> bool:
     return isinstance(chunk.error, DataLossError | OSError)
 
 
-class Shard(Node):
-    source: Node
+class Shard(Selection):
     num_shards: int
     index: int
 

@@ -1,16 +1,23 @@
-"""The base of cursors that pass one input along and only need to count it."""
+"""Bases for cursors with one input."""
 
-from typing import Generic, TypeVar
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import numpy as np
 
 from gpupipe.core.chunk import Chunk
 from gpupipe.core.context import Context
-from gpupipe.core.cursor import Cursor, State
+from gpupipe.core.cursor import Cursor, StagedCursor, State
 from gpupipe.core.node import Node
+from gpupipe.ops.function import ElementFunction
+from gpupipe.ops.reader import Reader
 
 NodeT = TypeVar("NodeT", bound=Node)
 
 
 class CountingCursor(Cursor, Generic[NodeT]):
+    """For an operation that passes its input along and only needs to count it."""
+
     def __init__(self, node: NodeT, context: Context, state: State) -> None:
         self.node = node
         self.input = context.open(node.inputs[0], state.get("input", {}))
@@ -26,3 +33,50 @@ class CountingCursor(Cursor, Generic[NodeT]):
 
     def close(self) -> None:
         self.input.close()
+
+
+class ReadingCursor(StagedCursor, Generic[NodeT]):
+    """For an operation that works on the values of its input, and may make any number of rows of them."""
+
+    def __init__(self, node: NodeT, context: Context, state: State, loaded: bool = False) -> None:
+        super().__init__(context.pure(node), state)
+        self.node = node
+        self.input = Reader.of(node, context, state, loaded)
+        self.position: int = state.get("position", 0)
+
+    def next_chunk(self, demand: int) -> Chunk | None:
+        """Up to `demand` rows, or a good deal more where nobody can tell."""
+        chunk = self.input.read(self.input.ample(demand) if self.pure else demand)
+        if chunk is not None:
+            self.position += chunk.rows
+        return chunk
+
+    def progress(self) -> State:
+        return {"input": self.input.state(), "position": self.position}
+
+    def close(self) -> None:
+        self.input.close()
+
+
+class JudgingCursor(ReadingCursor[NodeT]):
+    """For an operation that asks a function for one number an element, such as a verdict or a key."""
+
+    def __init__(
+        self, node: NodeT, context: Context, state: State, function: Callable[..., Any], kinds: str, wanted: str
+    ) -> None:
+        super().__init__(node, context, state)
+        self._function = ElementFunction(function, node.label)
+        self._kinds, self._wanted = kinds, wanted
+
+    def next_judged(self, demand: int) -> list[tuple[Chunk, np.ndarray | None]] | None:
+        """Parts of the next chunk, with the number of each row; a failure has none."""
+        position = self.position
+        chunk = self.next_chunk(demand)
+        if chunk is None:
+            return None
+        judged: list[tuple[Chunk, np.ndarray | None]] = []
+        start = 0
+        for run in [chunk] if chunk.error else self._function.scalars(chunk, position, self._kinds, self._wanted):
+            judged.append((run, None) if isinstance(run, Chunk) else (chunk.slice(start, start + len(run)), run))
+            start += judged[-1][0].rows
+        return judged

@@ -48,6 +48,10 @@ class Range(Table):
 class Counter(Range):
     """A range too long for any run to reach its end."""
 
+    @classmethod
+    def starting(cls, start: int, step: int, dtype: str = "int64", name: str | None = None) -> "Counter":
+        return cls(start, start + step * (1 << 60), step, dtype, name=name)
+
     @property
     def cardinality(self) -> int:
         return INFINITE_CARDINALITY

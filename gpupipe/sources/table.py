@@ -11,9 +11,9 @@ from gpupipe.core.chunk import Chunk
 from gpupipe.core.columns import Column, Objects, Rows, as_rows
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, State
-from gpupipe.core.node import Node
+from gpupipe.core.node import Node, data
 from gpupipe.core.spec import common_spec
-from gpupipe.core.values import spec_of
+from gpupipe.core.values import NestedDataset, spec_of
 
 
 class Table(Node):
@@ -32,6 +32,11 @@ class Table(Node):
     @property
     def tables(self) -> Sequence[Column]:
         return [column.base for column in self.table.columns if isinstance(column, Rows)]
+
+    @property
+    def held_datasets(self) -> Sequence[Node]:
+        columns = (column for column in self.tables if isinstance(column, Objects))
+        return [item.node for column in columns for item in column.items if isinstance(item, NestedDataset)]
 
     @property
     def cardinality(self) -> int:
@@ -63,6 +68,19 @@ class Table(Node):
 
     def open(self, context: Context, state: State) -> Cursor:
         return TableCursor(self.table, state)
+
+
+class ChunkTable(Table):
+    """Rows that a pass already holds, such as one window."""
+
+    rows: Chunk = data()
+
+    @property
+    def op(self) -> str:
+        return "WindowOpDataset"
+
+    def build_table(self) -> Chunk:
+        return self.rows
 
 
 class TableCursor(Cursor):
