@@ -87,6 +87,10 @@ class Node(_Description, ABC):
         """Lasting columns that this node emits `Rows` of. A state stores ids into them, not values."""
         return ()
 
+    def owns(self, column: Column) -> bool:
+        """Whether `column` lives as long as this node."""
+        return column in self.tables
+
     def infer_spec(self, *input_specs: Any) -> Any:
         """The nest of specs of an element, found without running anything, or `UNKNOWN_SPEC`."""
         return input_specs[0] if input_specs else UNKNOWN_SPEC

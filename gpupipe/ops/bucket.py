@@ -51,7 +51,7 @@ class _BucketCursor(ReadingCursor[BucketBatch]):
         position = self.position
         chunk = self.next_chunk(max_rows)
         if chunk is None or chunk.error:
-            return chunk and (chunk,)
+            return None if chunk is None else (chunk,)
         keys = load_column(chunk.columns[0]).values_by_row()
         batches = []
         for key, window in zip(map(int, keys), window_tables(chunk.columns[1]), strict=True):

@@ -7,7 +7,7 @@ import xxhash
 
 from gpupipe.core import nest
 from gpupipe.core.chunk import Chunk
-from gpupipe.core.columns import Dense, Rows
+from gpupipe.core.columns import Column, Dense, as_rows
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import ALL_ROWS, Cursor, State
 from gpupipe.core.errors import CheckpointError
@@ -30,8 +30,7 @@ class Shelf:
     def put(self, pile: Pile | None) -> None:
         table = Chunk(nest.LEAF, (), 0) if pile is None else pile.all()
         for column in table.columns:
-            assert isinstance(column, Rows)
-            column.base.lasting = True
+            as_rows(column).base.lasting = True
         self.table = table
 
     def digest(self) -> int:
@@ -68,6 +67,10 @@ class Cache(Node):
 
     def is_stored(self) -> bool:
         return self.shelf.table is not None
+
+    def owns(self, column: Column) -> bool:
+        table = self.shelf.table
+        return table is not None and any(as_rows(each).base is column for each in table.columns)
 
     def open(self, context: Context, state: State) -> Cursor:
         return _CacheCursor(self, context, state)

@@ -94,7 +94,7 @@ class _ChooseCursor(StagedCursor):
         if self._guide is not None:
             chunk = self._guide.peek(count)
             if chunk is None or chunk.error:
-                return chunk and self._fail(chunk)
+                return None if chunk is None else self._fail(chunk)
             guide = _as_numbers(chunk)
             count = len(guide)
         steps = np.arange(self._steps, self._steps + count)

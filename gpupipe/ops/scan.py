@@ -63,7 +63,7 @@ class _ScanCursor(ReadingCursor[Scan]):
         position = self.position
         chunk = self.next_chunk(max_rows)
         if chunk is None or chunk.error:
-            return chunk and (chunk,)
+            return None if chunk is None else (chunk,)
         function, next_element = self.node.function, iter(chunk.arguments()).__next__
 
         def step() -> Any:

@@ -4,9 +4,10 @@ from typing import Any
 
 from gpupipe.core import nest
 from gpupipe.core.chunk import Chunk
+from gpupipe.core.columns import Column, Rows
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, State
-from gpupipe.core.node import Node, tuning
+from gpupipe.core.node import Node, tuning, walk
 from gpupipe.devices.registry import get_device
 
 
@@ -25,18 +26,25 @@ class ToDevice(Node):
         return None
 
     def open(self, context: Context, state: State) -> Cursor:
-        return _ToDeviceCursor(self, context.open(self.source, state))
+        return _ToDeviceCursor(self, context, state)
 
     def explain(self, *input_specs: Any) -> str:
         return self.target
 
 
 class _ToDeviceCursor(Cursor):
-    def __init__(self, node: ToDevice, source: Cursor) -> None:
+    def __init__(self, node: ToDevice, context: Context, state: State) -> None:
         self._device = get_device(node.target)
-        self._resident = node.resident
-        self._input = source
+        self._resident = False if context.trial else node.resident
+        self._upstream = walk(node)
+        self._input = context.open(node.source, state)
         self._labels: list[str] = []
+
+    def _resident_for(self, column: Column) -> bool | None:
+        """A table that a function built for one element is not worth a place on the GPU."""
+        if self._resident is None and isinstance(column, Rows) and column.base.lasting:
+            return None if any(node.owns(column.base.origin) for node in self._upstream) else False
+        return self._resident
 
     def read(self, max_rows: int) -> Chunk | None:
         chunk = self._input.read(max_rows)
@@ -45,7 +53,9 @@ class _ToDeviceCursor(Cursor):
         if len(self._labels) != len(chunk.columns):
             self._labels = nest.labels(chunk.structure)
         labelled = zip(chunk.columns, self._labels, strict=True)
-        return chunk.with_columns([self._device.admit(column, label, self._resident) for column, label in labelled])
+        return chunk.with_columns(
+            [self._device.admit(column, label, self._resident_for(column)) for column, label in labelled]
+        )
 
     def state(self) -> State:
         return self._input.state()

@@ -44,7 +44,7 @@ class _UniqueCursor(ReadingCursor[Unique]):
     def produce(self, max_rows: int) -> Sequence[Chunk] | None:
         chunk = self.next_chunk(max_rows)
         if chunk is None or chunk.error:
-            return chunk and (chunk,)
+            return None if chunk is None else (chunk,)
         keys = _keys(load_on_host(chunk))
         # Filled backwards, so that each key ends up with its first row.
         first_rows = dict(zip(reversed(keys), reversed(range(len(keys))), strict=True))

@@ -1,0 +1,58 @@
+"""Ragged int32 sequences: full shuffle, then batches padded to their longest."""
+
+import numpy as np
+
+from benchmarks.arrays import tf_id_batches, torch_loader, total
+
+TITLE = "tokens: 300k sequences of 8 to 256 int32, full shuffle, `padded_batch(64)`"
+GOAL = 10
+ROWS, BATCH = 300_000, 64
+
+
+def prepare(folder):
+    rng = np.random.default_rng(0)
+    offsets = np.r_[0, np.cumsum(rng.integers(8, 257, ROWS))]
+    np.save(folder / "offsets.npy", offsets)
+    np.save(folder / "values.npy", rng.integers(1, 50_000, offsets[-1], np.int32))
+
+
+def data(folder):
+    return np.load(folder / "values.npy"), np.load(folder / "offsets.npy")
+
+
+def gpupipe_batches(folder):
+    import gpupipe as gp
+
+    dataset = gp.Dataset.from_tensor_slices(gp.Ragged(*data(folder))).shuffle(ROWS, seed=0)
+    return dataset.padded_batch(BATCH).prefetch().__iter__
+
+
+def torch_batches(folder):
+    import torch
+
+    values, offsets = map(torch.from_numpy, data(folder))
+    rows = values.split(offsets.diff().tolist())
+
+    def fetch(indices):
+        return torch.nn.utils.rnn.pad_sequence([rows[i] for i in indices.tolist()], batch_first=True)
+
+    return torch_loader(fetch, ROWS, BATCH)
+
+
+def tf_batches(folder):
+    import tensorflow as tf
+
+    rows = tf.RaggedTensor.from_row_splits(*data(folder))
+    dataset = tf_id_batches(ROWS, BATCH).map(lambda i: tf.gather(rows, i).to_tensor(), tf.data.AUTOTUNE)
+    return dataset.prefetch(-1).__iter__
+
+
+CONTENDERS = {"gpupipe": gpupipe_batches, "torch pad_sequence": torch_batches, "tf.data ragged gather": tf_batches}
+
+
+def summarize(batches):
+    items = values = firsts = 0
+    for batch in map(np.asarray, batches):
+        assert batch[:, -1].any(), "padded beyond the longest sequence"
+        items, values, firsts = items + len(batch), values + total(batch), firsts + total(batch[:, 0])
+    return {"items": items, "values": values, "firsts": firsts}

@@ -1,0 +1,30 @@
+import pytest
+
+import gpupipe as gp
+from tests.support import listed
+
+Dataset = gp.Dataset
+
+
+@pytest.mark.parametrize("order", [("take", "skip"), ("skip", "take")])
+def test_take_and_skip_of_a_reshuffling_dataset_are_refused(order):
+    shuffled = Dataset.range(10).shuffle(10, seed=0)
+    getattr(shuffled.map(lambda x: x), order[0])(8)
+    with pytest.raises(ValueError, match="split"):
+        getattr(shuffled, order[1])(8)
+
+
+def test_take_and_skip_of_one_fixed_order_split_it():
+    fixed = Dataset.range(10).shuffle(10, reshuffle_each_iteration=False)
+    assert sorted(listed(fixed.take(8)) + listed(fixed.skip(8))) == list(range(10))
+
+
+def test_skip_then_take_is_one_pipeline():
+    assert len(listed(Dataset.range(10).shuffle(10).skip(3).take(3))) == 3
+
+
+def test_sharding_needs_a_seeded_order():
+    with pytest.raises(ValueError, match="seed"):
+        Dataset.range(10).shuffle(10).batch(2).shard(2, 0)
+    shards = [listed(Dataset.range(10).shuffle(4, seed=0).shard(2, index)) for index in (0, 1)]
+    assert sorted(shards[0] + shards[1]) == list(range(10))
