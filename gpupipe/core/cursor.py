@@ -16,13 +16,13 @@ ALL_ROWS = 1 << 62
 
 def placed(state: State, device: str) -> State:
     """A restored state holds its chunks on the host. This binds them, but not its inputs', for `device`."""
+    return state if device == HOST else {key: _place(value, device) for key, value in state.items()}
 
-    def place(value: Any) -> Any:
-        if isinstance(value, Chunk):
-            return value.with_columns([each if each.host_only else as_rows(each).on(device) for each in value.columns])
-        return type(value)(map(place, value)) if type(value) in (list, tuple) else value
 
-    return state if device == HOST else {key: place(value) for key, value in state.items()}
+def _place(value: Any, device: str) -> Any:
+    if isinstance(value, Chunk):
+        return value.with_columns([each if each.host_only else as_rows(each).on(device) for each in value.columns])
+    return type(value)(_place(part, device) for part in value) if type(value) in (list, tuple) else value
 
 
 class Cursor(ABC):

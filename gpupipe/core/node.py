@@ -177,12 +177,13 @@ def _plain(value: Any) -> str | None:
 def walk(root: Node, captured: bool = True) -> list[Node]:
     """Every node once, inputs first."""
     found: dict[Node, None] = {}
-
-    def visit(node: Node) -> None:
-        if node not in found:
-            for before in (*node.inputs, *node.captured) if captured else node.inputs:
-                visit(before)
-            found[node] = None
-
-    visit(root)
+    _visit(root, captured, found)
     return list(found)
+
+
+# Not a closure: one that calls itself is a reference cycle, which would keep a dropped dataset's GPU memory.
+def _visit(node: Node, captured: bool, found: dict[Node, None]) -> None:
+    if node not in found:
+        for before in (*node.inputs, *node.captured) if captured else node.inputs:
+            _visit(before, captured, found)
+        found[node] = None

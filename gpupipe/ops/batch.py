@@ -93,6 +93,7 @@ class _BatchCursor(StagedCursor):
         super().__init__(context.pure(node), state)
         self._node = node
         self._input = Reader.of(node, context, state)
+        self._input.together = node.batch_size
         # The start of a batch that spans chunks, or that an error interrupted.
         self._parts: list[Chunk] = list(state.get("parts", ()))
         self._held = sum(part.rows for part in self._parts)

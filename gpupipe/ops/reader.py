@@ -60,6 +60,8 @@ class Reader(StagedCursor):
         self._loaded = loaded
         self._pace = Pace(node.device)
         self.interruptible = self._cursor.interruptible
+        # This many rows may be read at once whatever their size, because they will be held together anyway.
+        self.together = 1
 
     @classmethod
     def of(cls, owner: Node, context: Context, state: State, loaded: bool = False) -> "Reader":
@@ -75,7 +77,7 @@ class Reader(StagedCursor):
         if max_rows == 1 and not self.pure:
             chunk = self._cursor.read(1)
             return None if chunk is None else (load(chunk) if self._loaded else chunk,)
-        rows = min(max_rows, self._pace.most_rows)
+        rows = min(max_rows, max(self._pace.most_rows // self.together, 1) * self.together)
         chunk = self._pace.read(self._cursor, max(rows, self._pace.rows) if self._ahead else rows, self._loaded)
         return None if chunk is None else (chunk,)
 

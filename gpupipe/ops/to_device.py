@@ -35,7 +35,7 @@ class ToDevice(Node):
 class _ToDeviceCursor(Cursor):
     def __init__(self, node: ToDevice, context: Context, state: State) -> None:
         self._device = get_device(node.target)
-        self._resident = False if context.trial else node.resident
+        self._resident = False if context.trial and context.observe is None else node.resident
         self._upstream = walk(node)
         self._input = context.open(node.source, state)
         self._labels: list[str] = []
