@@ -1,7 +1,7 @@
 """Nests: tuples, named tuples and dicts. A list is a leaf, because it stands for an array."""
 
 import sys
-from collections import namedtuple
+from collections import OrderedDict, namedtuple
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -85,7 +85,9 @@ def _slot(value: Any, key: Any) -> Any:
 def to_json(structure: Structure) -> Any:
     def describe(value: Any) -> Any:
         if isinstance(value, dict):
-            return {"dict": [[key, describe(part)] for key, part in value.items()]}
+            # An OrderedDict's leaves come in its own order, and a dict's in the order of its keys.
+            ordered = {"ordered": True} if isinstance(value, OrderedDict) else {}
+            return {"dict": [[key, describe(part)] for key, part in value.items()], **ordered}
         if not isinstance(value, tuple):
             return value
         described: dict[str, Any] = {"tuple": [describe(part) for part in value]}
@@ -102,7 +104,7 @@ def from_json(described: Any) -> Structure:
         if not isinstance(part, dict):
             return part
         if "dict" in part:
-            return {key: build(value) for key, value in part["dict"]}
+            return (OrderedDict if part.get("ordered") else dict)((key, build(value)) for key, value in part["dict"])
         values = map(build, part["tuple"])
         if "fields" not in part:
             return tuple(values)
