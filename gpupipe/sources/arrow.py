@@ -72,7 +72,8 @@ def whole_column(array: Any, label: str) -> Any:
 
 def convert_fields(names: list[str], arrays: list[Any], fill: Fill, parent: str | None = None) -> Converted:
     """The columns of a table, or the fields of the struct `parent`, as a dict."""
-    columns, nulls = {}, {}
+    columns = {}
+    nulls: dict[str, np.ndarray] = {}
     for name, array, its_fill in zip(names, arrays, fill.of_fields(names, parent or "the columns read"), strict=True):
         columns[name], its_nulls = convert(array, f"{parent}[{name!r}]" if parent else f"column {name!r}", its_fill)
         nulls |= its_nulls
