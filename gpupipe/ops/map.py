@@ -26,7 +26,7 @@ class Map(PerElement):
     function: Callable[..., Any]
 
     def transform(self, context: Context) -> Transform:
-        return on_component(self.on, ElementFunction(self.function, self.label))
+        return self.applying(ElementFunction(self.function, self.label))
 
     def job(self, context: Context) -> Job:
         return functools.partial(Calls, self.function, self.label)

@@ -7,9 +7,12 @@ from typing import Any, TypeAlias
 
 from gpupipe.core.arguments import AUTOTUNE, parallel_calls
 from gpupipe.core.arrays import HOST
+from gpupipe.core.chunk import Chunk
+from gpupipe.core.columns import Column
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, State
 from gpupipe.core.node import UNKNOWN_SPEC
+from gpupipe.devices.registry import get_device
 from gpupipe.ops.rowwise import Rowwise, Transform, on_component
 
 # Makes the transform of one thread, given `uniform`. It is pickled for worker processes.
@@ -38,7 +41,21 @@ class PerElement(Rowwise):
         return self.num_parallel_calls is not None and self.device == HOST
 
     def transform(self, context: Context) -> Transform:
-        return on_component(self.on, self.job(context)(True))
+        return self.applying(self.job(context)(True))
+
+    def applying(self, transform: Transform) -> Transform:
+        """`transform` on the component `on`. Numbers that it makes from text join the others on the GPU."""
+        if self.device == HOST:
+            return on_component(self.on, transform)
+        device, label = get_device(self.device), f"the result of {self.label}"
+
+        def admitted(column: Column) -> Column:
+            return device.admit(column, label, False) if column.device == HOST and not column.host_only else column
+
+        def apply(chunk: Chunk, position: int) -> list[Chunk]:
+            return [result.with_columns(list(map(admitted, result.columns))) for result in transform(chunk, position)]
+
+        return on_component(self.on, apply)
 
     def open(self, context: Context, state: State) -> Cursor:
         if not self.is_parallel:

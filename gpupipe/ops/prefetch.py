@@ -41,9 +41,10 @@ class _Item(NamedTuple):
 class _Prefetcher(Feeder[_Item]):
     """Has no reference to the consumer, which can thus be dropped."""
 
-    def __init__(self, node: Prefetch, source: Cursor, pure: bool) -> None:
-        super().__init__(source, "gpupipe-prefetch")
+    def __init__(self, node: Prefetch, context: Context, input_state: State, pure: bool) -> None:
         self.relay = get_device(node.device).relay()
+        with self.relay.producing():
+            super().__init__(context.open(node.source, input_state), "gpupipe-prefetch")
         self._pure = pure
         self._pace = Pace(node.device)
         self._allowance = Allowance() if node.buffer_size == AUTOTUNE else None
@@ -92,7 +93,7 @@ class PrefetchCursor(StagedCursor):
     def __init__(self, node: Prefetch, context: Context, state: State) -> None:
         super().__init__(context.pure(node), state)
         self._state_so_far: State = state.get("input", {})
-        self._feeder = _Prefetcher(node, context.open(node.source, self._state_so_far), self.pure)
+        self._feeder = _Prefetcher(node, context, self._state_so_far, self.pure)
 
     def start(self) -> None:
         """Begin to fill the buffer now, rather than at the first read."""

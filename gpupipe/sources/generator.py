@@ -114,6 +114,8 @@ class _GeneratorCursor(StagedCursor):
             self.close()
         elif error is not None:
             position = self._position + (made[0].rows if made else 0)
+            # A generator cannot go on after it has raised, so this error must not be dropped with its element.
+            vars(error)["ends_input"] = getattr(self._iterator, "gi_frame", True) is None
             chunks.append(Chunk.failure(with_position(error, self._label, position)))
         for chunk in chunks:
             if self._digest is not None:

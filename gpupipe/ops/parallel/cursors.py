@@ -3,11 +3,15 @@
 from collections.abc import Callable, Sequence
 
 from gpupipe.core.arguments import AUTOTUNE
+from gpupipe.core.arrays import HOST
 from gpupipe.core.chunk import Chunk
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import StagedCursor, State
 from gpupipe.core.errors import with_position
 from gpupipe.core.nest import Structure
+from gpupipe.core.node import walk
+from gpupipe.devices.device import Scope
+from gpupipe.devices.registry import get_device
 from gpupipe.ops.collector import structure_error
 from gpupipe.ops.parallel.feeder import Feeder
 from gpupipe.ops.parallel.pool import Pool, Task
@@ -52,6 +56,9 @@ class _Dispatcher(Feeder[Task]):
     @property
     def position(self) -> int:
         return self._first_position + self.made
+
+    def producing(self) -> Scope:
+        return self._pool.scope
 
     def _limit(self) -> int:
         """How many rows may have been read by now."""
@@ -137,4 +144,6 @@ class SpreadCursor(RowwiseCursor):
 
 def _pool_for(node: PerElement, context: Context, whole_elements: bool = True) -> Pool:
     on = node.on if whole_elements else None
-    return Pool(node.job(context), node.label, on, node.num_parallel_calls or 1, node.processes)
+    # The elements may still have to be fetched from a GPU, on the stream that made them.
+    scope = get_device(next((each.device for each in walk(node) if each.device != HOST), HOST)).scope()
+    return Pool(node.job(context), node.label, on, node.num_parallel_calls or 1, node.processes, scope)

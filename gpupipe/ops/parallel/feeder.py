@@ -6,7 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Generic, Protocol, TypeVar
 
 from gpupipe.core.cursor import Cursor
@@ -54,8 +54,9 @@ class Feeder(ABC, Generic[Item]):
     def make(self) -> Item | None:
         """Read the input once. None at its end."""
 
+    @abstractmethod
     def producing(self) -> AbstractContextManager[Any]:
-        return nullcontext()
+        """Puts the calling thread's GPU work on the input's stream."""
 
     def _run(self) -> None:
         try:
@@ -71,9 +72,13 @@ class Feeder(ABC, Generic[Item]):
         self._room.wait_until(lambda: self._scope.cancelled)
         self.items.clear()
         try:
-            self.input.close()
+            self._close_input()
         except Exception as error:
             self._closing_failure = error
+
+    def _close_input(self) -> None:
+        with self.producing():
+            self.input.close()
 
     def _step(self) -> bool:
         if self._paused or not self.has_room():
@@ -150,7 +155,7 @@ class Feeder(ABC, Generic[Item]):
         self._scope.cancel()
         self._room.notify()
         if self._thread is None:
-            self.input.close()
+            self._close_input()
         # The garbage collector may drop the iterator on the thread itself.
         elif self._thread is not threading.current_thread() and self._read_ends():
             self._thread.join(_CLEAN_UP_SECONDS)

@@ -12,6 +12,7 @@ from gpupipe.core.arguments import AUTOTUNE
 from gpupipe.core.chunk import Chunk
 from gpupipe.core.signals import Signal
 from gpupipe.devices.cpu.pool import cpu_count
+from gpupipe.devices.device import Scope
 from gpupipe.devices.joining import concatenate
 from gpupipe.devices.registry import CPU
 from gpupipe.ops.parallel.feeder import BLOCKED_SECONDS
@@ -51,7 +52,8 @@ class _Lane:
 class Pool:
     """Workers are started when there is a task that no other is free for."""
 
-    def __init__(self, job: Job, operation: str, on: Any, count: int, processes: bool) -> None:
+    def __init__(self, job: Job, operation: str, on: Any, count: int, processes: bool, scope: Scope) -> None:
+        self.scope = scope
         self._job, self._on = job, on
         self._processes = None
         if processes:
@@ -159,8 +161,9 @@ class Pool:
             return False
         results: Sequence[Chunk] = ()
         try:
-            chunk, started = concatenate([task.chunk for task in group]), time.perf_counter()
-            results = lane.transform(chunk, group[0].position)
+            with self.scope:
+                chunk, started = concatenate([task.chunk for task in group]), time.perf_counter()
+                results = lane.transform(chunk, group[0].position)
             self._stride.record(chunk.rows, time.perf_counter() - started)
             self._row_bytes = max(chunk.row_bytes, *[result.row_bytes for result in results])
             with self._lock:
