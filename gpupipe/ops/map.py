@@ -12,7 +12,7 @@ from gpupipe.core.node import UNKNOWN_SPEC, Node
 from gpupipe.ops.calls import Calls
 from gpupipe.ops.function import ChunkFunction, ElementFunction, explain_function, is_pure, result_spec
 from gpupipe.ops.per_element import Job, PerElement
-from gpupipe.ops.rowwise import Transform, on_component
+from gpupipe.ops.rowwise import Transform
 
 
 class MapOperation(ABC):
