@@ -33,12 +33,15 @@ class Block:
         self.guarded = raw[start : start + capacity + 2 * _GUARD]
         self.bytes = self.guarded[_GUARD:-_GUARD]
         self.address, self.history, self.size = self.bytes.ctypes.data, {}, 0
+        machine.counts["driver_allocations"] += 1
+
+    def register(self):
+        """At each use, because the garbage collector clears weak references to a block that then returns to the pool."""
         with machine.lock:
             if len(_addresses) > 2 * len(_blocks) + 64:
                 _addresses[:] = sorted(_blocks.keys())
             _blocks[self.address] = self
             bisect.insort(_addresses, self.address)
-        machine.counts["driver_allocations"] += 1
 
     def intact(self, size):
         return (self.guarded[:_GUARD] == POISON).all() and (self.guarded[_GUARD + size :][:_GUARD] == POISON).all()
@@ -67,6 +70,7 @@ class Memory:
     def _take(self, block, size, capacity):
         self._block, self.ptr, self.size, self.device_id = block, block.address, capacity, getDevice()
         block.size = size
+        block.register()
         with machine.lock:
             used_bytes[self.device_id] += capacity
         machine.counts["allocations"] += 1
