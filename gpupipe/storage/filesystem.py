@@ -138,6 +138,11 @@ def for_each(function: Callable[[str], T], paths: Sequence[str]) -> list[T]:
     return list((_requests().map if paths and is_remote(paths[0]) else map)(function, paths))
 
 
+def read_spans(url: str, spans: Sequence[tuple[int, int]]) -> list[bytes]:
+    """The bytes of a URL from each start to each stop, fetched at the same time."""
+    return list(_requests().map(lambda span: _fetch(url, *span), spans))
+
+
 def open_file(path: AnyPath, read_ahead: bool = True) -> BinaryIO:
     """A seekable binary file. With `read_ahead`, the blocks of a URL are fetched before they are asked for."""
     path = as_path(path)

@@ -1,0 +1,294 @@
+"""A digest of everything that decides a pipeline's elements, the same in every process."""
+
+import copyreg
+import dataclasses
+import functools
+import importlib
+import os
+import stat
+import sys
+import types
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from gpupipe.core.node import Node
+from gpupipe.core.ragged import Ragged
+from gpupipe.core.random import Stream
+from gpupipe.core.values import NestedDataset
+from gpupipe.storage import filesystem, user_code
+from gpupipe.storage.forms import byte_pieces, join_texts
+from gpupipe.storage.tree import as_array, library_of
+
+_LONGEST_PATH = 4096
+_NUMBERS = {int, float, bool, complex, type(None), type(...), type(NotImplemented), range}
+# What Python adds to a class or that changes as a program runs, and says nothing of what the class does.
+_CLASS_CLUTTER = {
+    *("__dict__", "__weakref__", "__doc__", "__module__", "__annotations__", "__firstlineno__", "__slotnames__"),
+    *("__dataclass_fields__", "__dataclass_params__", "__orig_bases__", "__parameters__", "_abc_impl"),
+    *("__annotate_func__", "__annotations_cache__", "_value2member_map_"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Identity:
+    digest: str
+    # Files whose paths the user's functions hold, with their stamps. They may be inputs, or logs.
+    files: dict[str, str]
+
+    def __str__(self) -> str:
+        return xxhash.xxh3_128_hexdigest(repr((self.digest, sorted(self.files.items()))).encode())
+
+    def record(self) -> dict[str, Any]:
+        """What to store with the elements. A file that changed while they were made is the pipeline's own output."""
+        return {"digest": self.digest, "files": {path: s for path, s in self.files.items() if _stamp(path) == s}}
+
+    def matches(self, record: Any) -> bool:
+        if not isinstance(record, dict) or record.get("digest") != self.digest:
+            return False
+        return isinstance(files := record.get("files"), dict) and files.items() <= self.files.items()
+
+
+def identify(root: Node, version: Any = None, lenient: bool = False) -> Identity:
+    """A value that cannot be read, such as a socket, is a `ValueError` unless `version` stands for it or `lenient`."""
+    reader = _Fingerprinter(lenient or version is not None)
+    try:
+        reader.add(version)
+        reader.add(root)
+    except RecursionError:
+        raise ValueError("the pipeline refers to values that are nested too deeply to fingerprint") from None
+    return Identity(reader.hasher.hexdigest(), reader.files)
+
+
+def _stamp(path: str | bytes) -> str | None:
+    """The size and time of the local file that this text names, if it names one."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return f"{status.st_size} {status.st_mtime_ns}" if stat.S_ISREG(status.st_mode) else None
+
+
+class _Fingerprinter:
+    def __init__(self, lenient: bool) -> None:
+        self._lenient = lenient
+        self.hasher = xxhash.xxh3_128()
+        self.files: dict[str, str] = {}
+        # Keeps each value alive, so that its id is not used again.
+        self._seen: dict[int, tuple[int, Any]] = {}
+        self._trail: list[str] = []
+        # The names in the function being read, which are all that it can take from a module.
+        self._names: Sequence[str] | None = None
+        self._modules_read: set[tuple[str, str]] = set()
+
+    def _put(self, *words: object) -> None:
+        self.hasher.update(ascii(words).encode())
+
+    def _add_all(self, values: Iterable[Any]) -> None:
+        for value in values:
+            self.add(value)
+        self._put("end")
+
+    def _add_named(self, name: str, value: Any) -> None:
+        self._put(name)
+        self._trail.append(name)
+        self.add(value)
+        self._trail.pop()
+
+    def add(self, value: Any) -> None:
+        kind = type(value)
+        if kind in _NUMBERS:
+            self._put(hex(value) if kind is int else value)
+        elif kind in (str, bytes):
+            self._put(kind.__name__, len(value))
+            self.hasher.update(value.encode("utf-8", "surrogatepass") if kind is str else value)
+            self._note_files([value])
+        elif kind is tuple:
+            self._sequence(value)
+        elif kind in (set, frozenset):
+            self._put("set", sorted(map(self._apart, value)))
+        elif isinstance(value, np.dtype | np.generic):
+            self._put(value.descr if isinstance(value, np.dtype) else value.tobytes(), repr(getattr(value, "dtype", value)))
+        elif isinstance(value, os.PathLike) and user_code.is_library_module(kind.__module__):
+            self.add(os.fspath(value))
+        elif isinstance(value, types.ModuleType):
+            self._module(value)
+        elif id(value) in self._seen:
+            self._put("again", self._seen[id(value)][0])
+        else:
+            self._seen[id(value)] = len(self._seen), value
+            self._compound(value)
+
+    def _apart(self, value: Any) -> str:
+        """A digest that does not depend on the order in which a set's members are met."""
+        outer, self.hasher, seen = self.hasher, xxhash.xxh3_128(), len(self._seen)
+        self.add(value)
+        while len(self._seen) > seen:
+            self._seen.popitem()
+        inner, self.hasher = self.hasher, outer
+        return inner.hexdigest()
+
+    def _compound(self, value: Any) -> None:
+        if type(value) is list:
+            self._sequence(value)
+        elif type(value) in (dict, types.MappingProxyType):
+            self._put("dict")
+            self._add_all(part for pair in value.items() for part in pair)
+        elif isinstance(value, Node | NestedDataset):
+            self._node(value if isinstance(value, Node) else value.node)
+        elif isinstance(value, Stream):
+            self._put(value.kind, value.seed, value.role, value.each_pass)
+        elif isinstance(value, Ragged):
+            self._add_all(["Ragged", value.values, value.offsets])
+        elif library_of(value):
+            self._array(value)
+        elif isinstance(value, types.FunctionType):
+            self._function(value)
+        elif isinstance(value, types.CodeType):
+            self._put(value.co_code, value.co_names, value.co_varnames, value.co_freevars, value.co_exceptiontable)
+            self._put(value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount, value.co_flags & 0x2C)
+            self.add(value.co_consts)
+        elif isinstance(value, type):
+            self._class(value)
+        else:
+            self._object(value)
+
+    def _sequence(self, values: Sequence[Any]) -> None:
+        self._put(type(values).__name__)
+        if set(map(type, values)) <= {float, bool}:
+            self._put(values)
+        else:
+            self._add_all(values)
+
+    def _note_files(self, texts: Iterable[Any]) -> None:
+        for text in texts:
+            marks: Any = "./" if isinstance(text, str) else b"./"
+            if len(text) < _LONGEST_PATH and (marks[0] in text or marks[1] in text) and (stamp := _stamp(text)):
+                self.files[os.path.abspath(os.fsdecode(text))] = stamp
+
+    def _array(self, value: Any) -> None:
+        if isinstance(value, np.ma.MaskedArray):
+            self._add_all([value.data, value.mask])
+            return
+        if isinstance(value, np.ndarray) and value.dtype.kind in "SUOT":
+            items = value.ravel().tolist()
+            self._put("objects", value.shape)
+            if set(map(type, items)) != {bytes}:
+                self._add_all(items)
+                return
+            self._note_files(items)
+            parts: Sequence[Any] = join_texts(items)
+        else:
+            parts = [as_array(value)]
+        for array in parts:
+            self._put(array.shape, array.dtype.newbyteorder("="))
+            for piece in byte_pieces(array):
+                self.hasher.update(piece)
+
+    def _node(self, node: Node) -> None:
+        while len(node.inputs) == 1 and node.signature() is None:  # prefetch, to_device and the like
+            node = node.inputs[0]
+        self.add(type(node))
+        self._trail.append(node.label)
+        parameters = node.parameters(without=("tuning",))
+        paths = parameters.pop("paths", None) or getattr(node, "paths", ())
+        self._put([(path, filesystem.stamp(path)) for path in paths])
+        for name, value in parameters.items():
+            self._add_named(name, value)
+        self._trail.pop()
+
+    def _function(self, function: types.FunctionType) -> None:
+        code = function.__code__
+        outer, self._names = self._names, user_code.names_in(code)
+        if user_code.is_library_file(code.co_filename):
+            module = function.__globals__.get("__name__")
+            self._put(module, code.co_qualname, user_code.library_version(module))
+            self.add(code)
+            self._names = None
+        else:
+            self.add(code)
+            for name in user_code.globals_in(code):
+                if name in function.__globals__:
+                    self._add_named(name, function.__globals__[name])
+            for name in user_code.user_imports(code, function.__globals__.get("__package__")):
+                with suppress(ImportError):  # `from module import function` names no module
+                    self._module(importlib.import_module(name))
+        if not _is_library_export(function):
+            self._add_all([function.__defaults__, function.__kwdefaults__, vars(function)])
+            for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+                if cell != types.CellType():  # not yet assigned
+                    self._add_named(name, cell.cell_contents)
+        self._names = outer
+
+    def _module(self, module: types.ModuleType) -> None:
+        name = module.__name__
+        self._put("module", name, user_code.library_version(name))
+        if user_code.is_library_module(name):
+            return
+        members = dict(vars(module))
+        for member in sorted(members) if self._names is None else self._names:
+            if member in members and not member.startswith("__") and (name, member) not in self._modules_read:
+                self._modules_read.add((name, member))
+                self._add_named(member, members[member])
+            elif isinstance(members.get(member), types.ModuleType) and member not in self._trail:
+                self._add_named(member, members[member])
+
+    def _class(self, kind: type) -> None:
+        self._put("class", kind.__name__)
+        if user_code.is_library_module(kind.__module__):
+            self._put(kind.__module__, user_code.library_version(kind.__module__))
+            return
+        self.add(kind.__bases__)
+        for name, member in sorted(vars(kind).items()):
+            if name not in _CLASS_CLUTTER and not isinstance(member, types.MemberDescriptorType):
+                self._add_named(name, member)
+
+    def _object(self, value: Any) -> None:
+        outer, self._names = self._names, None
+        parts = _parts_of(value)
+        if parts is not None:
+            self._add_all(parts)
+        elif self._lenient:
+            self._put("opaque", type(value).__name__)
+        else:
+            raise ValueError(
+                f"cannot fingerprint the {type(value).__name__} in {' > '.join(self._trail[-6:])}, so stored elements "
+                "could be stale without a sign; pass version=..., and change it whenever that value's contents change"
+            )
+        self._names = outer
+
+
+def _is_library_export(function: types.FunctionType) -> bool:
+    """Whether its name says all there is to say. What a library's decorator wraps may be the user's."""
+    module = function.__module__
+    return user_code.is_library_module(module) and vars(sys.modules[module]).get(function.__name__) is function
+
+
+def _parts_of(value: Any) -> list[Any] | None:
+    """What the value is made of, as pickle would see it; None if it cannot say."""
+    kind = type(value)
+    if isinstance(value, types.MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, property):
+        return [value.fget]
+    if isinstance(value, functools.cached_property):
+        return [value.func]
+    # Static and class methods, `functools.cache`, and compiled functions such as Numba's and JAX's.
+    if callable(value) or isinstance(value, classmethod):
+        with suppress(AttributeError):
+            wrapped = object.__getattribute__(value, "__wrapped__")
+            if user_code.is_library_module(kind.__module__) and not isinstance(value, np.vectorize):
+                return [kind, wrapped]
+    if dataclasses.is_dataclass(value) and kind.__module__.startswith("gpupipe."):
+        return [kind, *(getattr(value, field.name) for field in dataclasses.fields(value))]
+    try:
+        reducer = copyreg.dispatch_table.get(kind)
+        reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)
+    except Exception:  # whatever a class raises to say that it cannot be pickled
+        return None
+    if isinstance(reduced, str):
+        return [kind, reduced, user_code.library_version(getattr(value, "__module__", None))]
+    return [kind, *reduced[:3], *(list(rest or ()) for rest in reduced[3:5])]

@@ -1,0 +1,64 @@
+"""A folder of the latest few checkpoints, listed in its file `checkpoint`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gpupipe.core.arguments import integer
+from gpupipe.storage.checkpoint_files import remove_checkpoint, write_checkpoint
+from gpupipe.storage.durable import WriterLock, make_folder
+from gpupipe.storage.manifest import count, distrusting, file_name, read_manifest, write_manifest
+from gpupipe.storage.tree import Tree
+
+LISTING = "checkpoint"
+
+
+class Rotation:
+    """Only checkpoints that the listing has named are ever removed."""
+
+    def __init__(self, folder: Path, max_to_keep: int | None, operation: str) -> None:
+        self.folder, self._listing = folder, folder / LISTING
+        self._most = None if max_to_keep is None else integer(operation, "max_to_keep", max_to_keep, minimum=1)
+
+    def _read(self) -> tuple[dict[str, int], set[str]]:
+        """The kept checkpoints with their turns, and those that were being written or removed."""
+        try:
+            listing = read_manifest(self._listing, "checkpoints")
+        except FileNotFoundError:
+            return {}, set()
+        with distrusting(self._listing):
+            kept = {file_name(name): count(turn) for name, turn in listing["kept"]}
+            return kept, set(map(file_name, listing["unsettled"]))
+
+    def _write(self, kept: dict[str, int], unsettled: set[str]) -> None:
+        write_manifest(self._listing, "checkpoints", {"kept": list(kept.items()), "unsettled": sorted(unsettled)})
+
+    def prefixes(self) -> list[Path]:
+        """Oldest first."""
+        return [self.folder / name for name in self._read()[0]]
+
+    def last_turn(self) -> int:
+        return max(self._read()[0].values(), default=0)
+
+    def save(self, stem: str, number: int | None, tree: Tree, arrays: Mapping[str, Any], turn: int | None = None) -> Path:
+        """Add `STEM-NUMBER`. Writers that pass the same `turn` make one checkpoint, and a late one displaces none."""
+        make_folder(self.folder)
+        with WriterLock(self._listing):
+            kept, unsettled = self._read()
+            turn = max(kept.values(), default=0) + 1 if turn is None else turn
+            name = file_name(f"{stem}-{turn if number is None else number}")
+            after = dict(sorted({**kept, name: turn}.items(), key=lambda item: item[1])[-(self._most or 0) :])
+            if kept.get(name) == turn or name not in after:
+                return self.folder / name
+            self._remove(unsettled - kept.keys())
+            # Said first, so that after a crash the next save knows that these files are its own to remove.
+            self._write(kept, {name})
+            write_checkpoint(self.folder / name, tree, arrays)
+            dropped = kept.keys() - after.keys()
+            self._write(after, dropped)
+            self._remove(dropped)
+        return self.folder / name
+
+    def _remove(self, names: set[str]) -> None:
+        for name in names:
+            remove_checkpoint(self.folder / name)
