@@ -1,6 +1,7 @@
 """`save`: one pass over a dataset, chunk by chunk, into a new generation of its folder."""
 
 import json
+import operator
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -13,9 +14,9 @@ from gpupipe.core.arguments import integer
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import ALL_ROWS, State
 from gpupipe.core.errors import CheckpointError, DataLossError, SpecError
-from gpupipe.core.node import INFINITE_CARDINALITY, UNKNOWN_SPEC, Node, walk
+from gpupipe.core.node import INFINITE_CARDINALITY, UNKNOWN_SPEC, Node
 from gpupipe.devices.registry import get_device
-from gpupipe.iteration.codec import StateCodec
+from gpupipe.iteration.saved import Saved, read_state, write_state
 from gpupipe.ops.file_cache import FileCache
 from gpupipe.ops.reader import Reader
 from gpupipe.ops.shard_ids import ShardIds
@@ -28,7 +29,7 @@ from gpupipe.storage.dataset_writer import DatasetWriter
 from gpupipe.storage.durable import local_path
 from gpupipe.storage.fingerprint import identify
 from gpupipe.storage.generations import Generations, is_generation
-from gpupipe.storage.manifest import count, distrusting
+from gpupipe.storage.manifest import distrusting
 from gpupipe.storage.progress import progress_bar
 from gpupipe.storage.rotation import Rotation
 from gpupipe.storage.tree import Encoder
@@ -80,7 +81,6 @@ class _Save:
         self._node, self._compression, self._checkpointing = node, compression, checkpointing
         self._shard_ids = ShardIds(shard_func)
         self._passes = Passes(node)
-        self._codec = StateCodec([table for each in walk(node) for table in each.tables])
         # A generation that a checkpoint refers to, and that a failed save therefore leaves in place.
         self._resumable: Path | None = None
         inside: tuple[str, ...] = ()
@@ -133,22 +133,18 @@ class _Save:
             return UNKNOWN_SPEC
 
     def _checkpoint(self, checkpointing: Checkpointing, reader: Reader, writer: DatasetWriter) -> None:
-        iterator = {
-            "passes": Passes.describe(self._context.draws),
-            "plan": list(self._choices),
-            "cursor": self._codec.encode(reader.state()),
-        }
+        place = Saved("running", Passes.describe(self._context.draws), list(self._choices), reader.state())
         saved = {
             "fingerprint": json.dumps(self._identity.record()),
             "generation": writer.folder.name,
             "step": checkpointing.step,
-            "iterator": json.dumps(iterator).encode(),
+            "iterator": write_state(self._node, place),
             "writer": writer.progress(),
         }
         encoder = Encoder()
         tree = encoder.encode({"save": saved}, "")
         self._resumable = writer.folder
-        checkpointing.rotation.save("ckpt", checkpointing.step, tree, encoder.arrays)
+        checkpointing.rotation.save(checkpointing.step, tree, encoder.arrays)
 
     def _resume(self) -> tuple[DatasetWriter, Reader] | None:
         if self._checkpointing is None:
@@ -177,10 +173,9 @@ class _Save:
             self._resumable = generation
             writer = DatasetWriter(generation, self._compression)
             writer.resume(saved["writer"])
-            iterator = json.loads(saved["iterator"])
-            state, step = self._codec.decode(iterator["cursor"]), count(saved["step"], least=-(1 << 63))
-            self._passes.rewind(iterator["passes"])
-        reader = self._open(Planner(iterator["plan"]), state)
+            place, step = read_state(self._node, saved["iterator"], len(self._passes)), operator.index(saved["step"])
+        self._passes.rewind(place.passes)
+        reader = self._open(Planner(place.plan), place.cursor or {})
         checkpointing.advance(step - checkpointing.step)
         return writer, reader
 

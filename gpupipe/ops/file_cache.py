@@ -165,7 +165,7 @@ class _FillingCursor(Cursor):
         self._input = Reader(node.source, frozen, state.get("input", {}), loaded=True)
         self._position: int = state.get("position", 0) if "input" in state else 0
         # Where the cache that a state was reading is gone, the elements before this one are made again.
-        self._resume_at: int = state.get("resume_at", state.get("position", 0))
+        self._resume_at: int = state.get("resume_at" if "input" in state else "position", 0)
         self._may_write = not (self._position or context.trial or node.source.cardinality == INFINITE_CARDINALITY)
         self._shard_ids = ShardIds(node.shard_func)
         self._writer: DatasetWriter | None = None

@@ -50,7 +50,9 @@ def _write_blocks(path: Path, offset: int, data: Any, block_bytes: int, codec: C
 
 
 class BufferWriter:
-    def __init__(self, path: Path, codec: Codec | None, syncer: Syncer, row_bytes: int = 1, start: int = HEADER_BYTES) -> None:
+    def __init__(
+        self, path: Path, codec: Codec | None, syncer: Syncer, row_bytes: int = 1, start: int = HEADER_BYTES
+    ) -> None:
         self._path, self._codec, self._syncer, self._start = path, codec, syncer, start
         # Whole rows to a compressed block, so that no row needs two.
         rows = _COMPRESSED_BLOCK_BYTES // (row_bytes or 1) or 1

@@ -8,12 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from gpupipe.core.errors import DataLossError
-from gpupipe.storage.durable import WriterLock, draft_of, make_folder, new_token, sync
+from gpupipe.storage.durable import WriterLock, draft_of, local_path, make_folder, new_token, sync
 from gpupipe.storage.manifest import distrusting, file_name, open_current, read_manifest, write_manifest
 from gpupipe.storage.tensor_file import TensorFile, write_tensor_file
 from gpupipe.storage.tree import Decoder, Tree
 
 INDEX_SUFFIX = ".index"
+
+
+def prefix_of(operation: str, path: Any) -> Path:
+    """A checkpoint may also be named by its index file."""
+    prefix = local_path(operation, path)
+    return prefix.with_suffix("") if prefix.suffix == INDEX_SUFFIX else prefix
 
 
 def index_of(prefix: Path) -> Path:

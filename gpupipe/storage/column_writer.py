@@ -59,7 +59,9 @@ class ColumnWriter:
             written = self._append_usual(column.array, lengths, column.spec, column.spec)
         elif isinstance(column, Jagged) and not column.values.dtype.hasobject:
             column, lengths = column.trimmed(), np.diff(column.offsets)
-            first = column.spec if column.text else TensorSpec((lengths[0], *column.values.shape[1:]), column.spec.dtype)
+            first = (
+                column.spec if column.text else TensorSpec((lengths[0], *column.values.shape[1:]), column.spec.dtype)
+            )
             written = self._append_usual(
                 column.values, lengths, first, first if (lengths == lengths[0]).all() else column.spec
             )

@@ -128,8 +128,8 @@ def _readable(column: Column) -> Column:
     """The values where they are now. Consecutive rows of an array are written straight from it."""
     if type(column) is Rows and isinstance(column.ids, range) and column.ids.step == 1:
         base, ids = column.base.resolve(column.ids)
-        if isinstance(ids, range) and ids.step == 1 and isinstance(base, Dense | Jagged):
-            if isinstance(base, Dense) or not column.group:
-                return regroup(base.slice(ids.start, ids.stop), column.group)
+        sliceable = isinstance(base, Dense) or (isinstance(base, Jagged) and not column.group)
+        if sliceable and isinstance(ids, range) and ids.step == 1:
+            return regroup(base.slice(ids.start, ids.stop), column.group)
         column = Rows(base, ids, column.group, base.device)
     return load_in_place(column)

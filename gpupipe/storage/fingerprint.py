@@ -111,7 +111,9 @@ class _Fingerprinter:
         elif kind in (set, frozenset):
             self._put("set", sorted(map(self._apart, value)))
         elif isinstance(value, np.dtype | np.generic):
-            self._put(value.descr if isinstance(value, np.dtype) else value.tobytes(), repr(getattr(value, "dtype", value)))
+            self._put(
+                value.descr if isinstance(value, np.dtype) else value.tobytes(), repr(getattr(value, "dtype", value))
+            )
         elif isinstance(value, os.PathLike) and user_code.is_library_module(kind.__module__):
             self.add(os.fspath(value))
         elif isinstance(value, types.ModuleType):
@@ -186,7 +188,7 @@ class _Fingerprinter:
         for array in parts:
             self._put(array.shape, array.dtype.newbyteorder("="))
             for piece in byte_pieces(array):
-                self.hasher.update(piece)
+                self.hasher.update(piece.data)
 
     def _node(self, node: Node) -> None:
         while len(node.inputs) == 1 and node.signature() is None:  # prefetch, to_device and the like

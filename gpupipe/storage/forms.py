@@ -19,8 +19,14 @@ _PIECE_BYTES = 16 << 20
 _MOST_AXES = 62
 SAFETENSORS_DTYPES = {
     **{f"{kind}{bits}": f"{kind[0].upper()}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
-    **{"float16": "F16", "float32": "F32", "float64": "F64", "bfloat16": "BF16", "complex64": "C64"},
-    **{"bool": "BOOL", "float8_e4m3fn": "F8_E4M3", "float8_e5m2": "F8_E5M2"},
+    "float16": "F16",
+    "float32": "F32",
+    "float64": "F64",
+    "bfloat16": "BF16",
+    "complex64": "C64",
+    "bool": "BOOL",
+    "float8_e4m3fn": "F8_E4M3",
+    "float8_e5m2": "F8_E5M2",
 }
 
 
@@ -29,7 +35,7 @@ def dtype_to_json(dtype: np.dtype) -> Any:
         return "text" if as_dtype(dtype) == TEXT else dtype.name if dtype.type is not np.void else dtype.str
     if dtype.hasobject:
         raise SpecError(f"cannot store {dtype}, which holds Python objects; make its fields separate components")
-    fields = [(name, *dtype.fields[name][:2]) for name in dtype.names]  # type: ignore[index]
+    fields: list[Any] = [(name, *dtype.fields[name][:2]) for name in dtype.names]  # type: ignore[index]
     return {
         "fields": [[name, _field_to_json(field.base), list(field.shape), offset] for name, field, offset in fields],
         "itemsize": dtype.itemsize,

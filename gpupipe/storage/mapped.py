@@ -53,7 +53,7 @@ class MappedFile:
                     raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         except (FileNotFoundError, NotADirectoryError):
             raise DataLossError(f"{path} is missing") from None
-        memory = (ctypes.c_ubyte * self.size).from_address(self._address)
+        memory: Any = (ctypes.c_ubyte * self.size).from_address(self._address)
         # Not at exit, when a prefetch thread may still be reading.
         weakref.finalize(memory, _libc.munmap, self._address, self.size).atexit = False
         self.array = np.frombuffer(memory, np.uint8)

@@ -1,23 +1,26 @@
 """A folder of the latest few checkpoints, listed in its file `checkpoint`."""
 
-from collections.abc import Mapping
+import glob
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from gpupipe.core.arguments import integer
-from gpupipe.storage.checkpoint_files import remove_checkpoint, write_checkpoint
+from gpupipe.core.errors import DataLossError
+from gpupipe.storage.checkpoint_files import INDEX_SUFFIX, remove_checkpoint, write_checkpoint
 from gpupipe.storage.durable import WriterLock, make_folder
 from gpupipe.storage.manifest import count, distrusting, file_name, read_manifest, write_manifest
 from gpupipe.storage.tree import Tree
 
 LISTING = "checkpoint"
+T = TypeVar("T")
 
 
 class Rotation:
     """Only checkpoints that the listing has named are ever removed."""
 
-    def __init__(self, folder: Path, max_to_keep: int | None, operation: str) -> None:
-        self.folder, self._listing = folder, folder / LISTING
+    def __init__(self, folder: Path, max_to_keep: int | None, operation: str, stem: str = "ckpt") -> None:
+        self.folder, self._listing, self._stem = folder, folder / LISTING, file_name(stem)
         self._most = None if max_to_keep is None else integer(operation, "max_to_keep", max_to_keep, minimum=1)
 
     def _read(self) -> tuple[dict[str, int], set[str]]:
@@ -25,6 +28,11 @@ class Rotation:
         try:
             listing = read_manifest(self._listing, "checkpoints")
         except FileNotFoundError:
+            # The listing is written before any checkpoint, so without it a run would start over and overwrite them.
+            if any(self.folder.glob(f"{glob.escape(self._stem)}-*{INDEX_SUFFIX}")) and not self._listing.exists():
+                raise DataLossError(
+                    f"{self._listing} is missing, but there are checkpoints beside it; read one with Checkpoint.read"
+                ) from None
             return {}, set()
         with distrusting(self._listing):
             kept = {file_name(name): count(turn) for name, turn in listing["kept"]}
@@ -37,16 +45,26 @@ class Rotation:
         """Oldest first."""
         return [self.folder / name for name in self._read()[0]]
 
+    def latest(self, use: Callable[[Path], T]) -> T | None:
+        """`use` of the newest checkpoint, or of a newer one if a writer removes that meanwhile."""
+        while newest := self.prefixes()[-1:]:
+            try:
+                return use(newest[0])
+            except (FileNotFoundError, DataLossError):
+                if self.prefixes()[-1:] == newest:
+                    raise
+        return None
+
     def last_turn(self) -> int:
         return max(self._read()[0].values(), default=0)
 
-    def save(self, stem: str, number: int | None, tree: Tree, arrays: Mapping[str, Any], turn: int | None = None) -> Path:
+    def save(self, number: int | None, tree: Tree, arrays: Mapping[str, Any], turn: int | None = None) -> Path:
         """Add `STEM-NUMBER`. Writers that pass the same `turn` make one checkpoint, and a late one displaces none."""
         make_folder(self.folder)
         with WriterLock(self._listing):
             kept, unsettled = self._read()
             turn = max(kept.values(), default=0) + 1 if turn is None else turn
-            name = file_name(f"{stem}-{turn if number is None else number}")
+            name = file_name(f"{self._stem}-{turn if number is None else number}")
             after = dict(sorted({**kept, name: turn}.items(), key=lambda item: item[1])[-(self._most or 0) :])
             if kept.get(name) == turn or name not in after:
                 return self.folder / name

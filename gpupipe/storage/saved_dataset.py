@@ -15,12 +15,12 @@ from gpupipe.core.errors import SpecError
 from gpupipe.core.node import UNKNOWN_SPEC
 from gpupipe.core.spec import TensorSpec
 from gpupipe.storage import filesystem
-from gpupipe.storage.durable import local_path
 from gpupipe.storage.buffer_file import open_blocks
 from gpupipe.storage.buffers import open_buffers
 from gpupipe.storage.column_writer import LAYOUTS
 from gpupipe.storage.compression import codec_for
 from gpupipe.storage.dataset_writer import covers
+from gpupipe.storage.durable import local_path
 from gpupipe.storage.forms import spec_from_json
 from gpupipe.storage.generations import MANIFEST
 from gpupipe.storage.manifest import count, distrusting, file_name, hex_checksum, open_current, read_manifest
@@ -74,7 +74,9 @@ class SavedDataset:
         roles = [LAYOUTS[column["layout"]] for column in manifest["columns"]]
         entries = [column[role] for column, some in zip(manifest["columns"], roles, strict=True) for role in some]
         entries += [manifest["shards"]] if manifest["shards"] else []
-        self.blocks = [open_blocks(open_file(filesystem.join(folder, file_name(each["file"]))), each, codec) for each in entries]
+        self.blocks = [
+            open_blocks(open_file(filesystem.join(folder, file_name(each["file"]))), each, codec) for each in entries
+        ]
         buffers = iter(open_buffers(self.blocks))
         self._columns = [
             stored_column(column, {role: next(buffers) for role in some}, self.rows)
@@ -110,7 +112,9 @@ class SavedDataset:
             given, saved = nest.outline(structure), nest.outline(self.structure)
             raise SpecError(f"load: element_spec is {given}, but {self.location} holds {saved}; leave it out")
         for label, claim, found in zip(nest.labels(structure), claims, self._found or self._specs, strict=True):
-            if not isinstance(claim, TensorSpec) or not (covers(claim, found) or (not self.rows and covers(found, claim))):
+            if not isinstance(claim, TensorSpec) or not (
+                covers(claim, found) or (not self.rows and covers(found, claim))
+            ):
                 holds = found or "values of several dtypes"
                 raise SpecError(f"load: element_spec has {claim} for {label}, but {self.location} holds {holds}")
 

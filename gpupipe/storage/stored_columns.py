@@ -50,7 +50,7 @@ class StoredDense(_Stored):
         self._whole = self._typed(values.array, rows) if isinstance(values, WholeBuffer) else None
 
     def _typed(self, data: np.ndarray, rows: int) -> Dense:
-        return Dense(data.view(self._like.dtype).reshape(rows, *(self._like.shape or ())))  # type: ignore[arg-type]
+        return Dense(data.view(self._like.dtype).reshape(rows, *(self._like.shape or ())))
 
     def resolve(self, ids: Ids) -> tuple[Dense, Ids]:
         values, size = self._values, self._size
@@ -130,7 +130,7 @@ class StoredJagged(_Stored):
         data, offsets, places = self._spans.resolve(ids)
         if self._usual.is_text:
             return Jagged(data, offsets, text=True), places
-        return Jagged(data.view(self._usual.dtype).reshape(-1, *self._tail), offsets), places  # type: ignore[arg-type]
+        return Jagged(data.view(self._usual.dtype).reshape(-1, *self._tail), offsets), places
 
 
 class StoredMixed(_Stored):
@@ -163,7 +163,9 @@ class StoredMixed(_Stored):
         elif usual.is_text:
             value = data.tobytes()
         else:
-            value = data.view(usual.dtype).reshape(usual.shape if len(data) == row_size(usual) else (-1, *usual.shape[1:]))
+            value = data.view(usual.dtype).reshape(
+                usual.shape if len(data) == row_size(usual) else (-1, *usual.shape[1:])
+            )
         return value[()] if isinstance(value, np.ndarray) else value
 
 

@@ -181,9 +181,10 @@ class Decoder:
 
     def __init__(self, tree: Tree, file: TensorFile, name: object, as_numpy: bool = False) -> None:
         self.tree, self.file, self.name, self._as_numpy = tree, file, name, as_numpy
-        self._decoded: dict[str, Any] = {}
         with distrusting(name):
             self.nodes = {node["key"]: node for node in nodes_of(tree)}
+            if tree["type"] not in CONTAINERS:
+                raise ValueError("its tree has no named parts")
             for node in self.nodes.values():
                 if node["type"] in ("array", "json", "bytes") and node["key"] not in file.specs:
                     raise ValueError(f"{file.path} has no {node['key']!r:.200}")
@@ -196,16 +197,16 @@ class Decoder:
     def decode(self, node: Tree) -> Any:
         """A value that shares no memory with the file. Objects come back as dicts."""
         with distrusting(self.name):
-            return self._once(node)
+            return self._once(node, {})
 
-    def _once(self, node: Tree) -> Any:
+    def _once(self, node: Tree, decoded: dict[str, Any]) -> Any:
         node = self.resolve(node)
-        if node["key"] not in self._decoded:
-            self._decoded[node["key"]] = None  # what an object's reference to its own parent becomes
-            self._decoded[node["key"]] = self._decode(node)
-        return self._decoded[node["key"]]
+        if node["key"] not in decoded:
+            decoded[node["key"]] = None  # what an object's reference to its own parent becomes
+            decoded[node["key"]] = self._decode(node, decoded)
+        return decoded[node["key"]]
 
-    def _decode(self, node: Tree) -> Any:
+    def _decode(self, node: Tree, decoded: dict[str, Any]) -> Any:
         match kind := node["type"]:
             case "value":
                 return node["value"]
@@ -217,7 +218,7 @@ class Decoder:
                 return json.loads(self.file.read(node["key"]))
             case "array":
                 return self._array(self.file.read(node["key"]), node["library"])
-        parts = {name: self._once(child) for name, child in children_of(node).items()}
+        parts = {name: self._once(child, decoded) for name, child in children_of(node).items()}
         if "named" in node:
             return nest.from_json(node["named"]).unflatten(parts.values())
         if kind in _SEQUENCES:
