@@ -9,7 +9,7 @@ import simplejpeg
 
 START, END, EXIF = b"\xff\xd8\xff", b"\xff\xd9", b"Exif\0\0"
 _SCAN, _JFIF, _METADATA, _COLOUR_PROFILE = 0xDA, 0xE0, 0xE1, 0xE2
-_SEQUENTIAL_FRAMES = (0xC0, 0xC1)
+_FRAMES, _SEQUENTIAL_FRAMES = (0xC0, 0xC1, 0xC2), (0xC0, 0xC1)
 _MARKER = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
 _PADDED_END = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
 
@@ -42,6 +42,8 @@ def exif(data: bytes) -> bytes:
     for marker, start, stop in _segments(data):
         if marker == _METADATA and data.startswith(EXIF, start + 4):
             return data[start + 4 : stop]
+        if marker in _FRAMES:
+            break
     return b""
 
 

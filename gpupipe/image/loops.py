@@ -64,7 +64,8 @@ def _finish_row(
     source_bytes, _, target_bytes, channels, _, planar = blocks.facts(format)
     first, step, low, high, width = columns
     if not rows[2] <= row < rows[3]:
-        high = low
+        # All padding: any pixels that can be read will do.
+        source, first, step, high = readable[0], 0, 1, low
     pixel_bytes, advance = channels * source_bytes, target_bytes if planar else target_bytes * channels
     plane_bytes, mirrored = rows[4] * width * target_bytes, step < 0
     for column in range(0, width, PIXELS):
@@ -73,7 +74,7 @@ def _finish_row(
         if mirrored:
             pixel, begin, stop = first - column - (PIXELS - 1), PIXELS - stop, PIXELS - begin
         address = source + pixel * pixel_bytes
-        inside = (readable[0] <= address) & (address + PIXELS * pixel_bytes <= readable[1])
+        inside = (stop - begin == PIXELS) | (readable[0] <= address) & (address + PIXELS * pixel_bytes <= readable[1])
         target, count = image + (row * width + column) * advance, min(width - column, PIXELS)
         blocks.finish(format, (address, begin, stop, inside, mirrored, affine, target, plane_bytes, count))
 

@@ -179,3 +179,18 @@ def test_nothing_follows_channels_first():
 def test_bad_arguments_are_refused_at_once(build):
     with pytest.raises((ValueError, TypeError), match="must"):
         build()
+
+
+def test_the_graph_survives_json():
+    dataset = mapped(
+        gp.Dataset.from_tensor_slices(IMAGES[:2, :12, :12]), image.random_resized_crop(12, seed=0), *augment()
+    )
+    assert listed(gp.graph.from_json(gp.graph.to_json(dataset))) == listed(dataset)
+
+
+def test_a_loaded_dataset_is_augmented_like_its_source(device, tmp_path):
+    for index, original in enumerate((source(), gp.Dataset.from_list(MIXED))):
+        original.save(tmp_path / str(index))
+        loaded = gp.Dataset.load(tmp_path / str(index)).to_device(device)
+        found, expected = (mapped(each.shuffle(24, seed=0), *augment()).batch(5) for each in (loaded, original))
+        assert listed(found) == listed(expected)
