@@ -22,6 +22,6 @@ class Images(DatasetBase):
         from gpupipe.storage.filesystem import as_path
 
         node, classes = scan(as_path(folder), None if class_names is None else list(class_names), name)
-        dataset = cls._of(Map(node, read_file, "image"))
+        dataset = cls._of(Map(node, read_file, on="image"))
         dataset.class_names = classes
         return dataset

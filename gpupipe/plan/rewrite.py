@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from gpupipe.core.node import Node
 from gpupipe.image.node import ImageMap
 from gpupipe.ops.map import Map
-from gpupipe.ops.select import Shard, Skip
+from gpupipe.ops.select import Selection
 from gpupipe.ops.shuffle import Shuffle
 from gpupipe.ops.to_device import ToDevice
 
@@ -29,7 +29,7 @@ class Planner:
         return self._planned[node]
 
     def _select_first(self, node: Node) -> Node:
-        if not isinstance(node, Shuffle | Shard | Skip):
+        if not isinstance(node, Shuffle | Selection):
             return node
         before = node.source
         if not isinstance(before, ToDevice) and not self._runs_later(before, node):
