@@ -16,7 +16,9 @@ from gpupipe.core.ids import as_array
 from gpupipe.core.ragged import Ragged
 from gpupipe.core.spec import as_dtype
 from gpupipe.core.text import text_array
+from gpupipe.core.values import NestedDataset
 from gpupipe.devices.loading import load_column
+from gpupipe.sources.table import ChunkTable
 
 TAG = "$"
 
@@ -46,6 +48,8 @@ class StateCodec:
             return {TAG: "ragged", "values": self.encode(value.values), "offsets": self.encode(value.offsets)}
         if isinstance(value, Chunk):
             return self._encode_chunk(value)
+        if isinstance(value, NestedDataset) and isinstance(value.node, ChunkTable):
+            return {TAG: "window", "rows": self._encode_chunk(value.node.table)}
         raise CheckpointError(f"the iterator holds a {type(value).__name__}, which cannot be stored in a state")
 
     def _encode_array(self, array: np.ndarray | np.generic) -> dict[str, Any]:
@@ -111,6 +115,8 @@ class StateCodec:
                 return array[()] if value["scalar"] else array
             case "ragged":
                 return Ragged(self.decode(value["values"]), self.decode(value["offsets"]))
+            case "window":
+                return NestedDataset.of(ChunkTable(self.decode(value["rows"])))
             case "error":
                 return Chunk.failure(_error(value))
             case "chunk":

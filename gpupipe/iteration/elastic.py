@@ -14,7 +14,7 @@ from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, State
 from gpupipe.core.node import Node
 from gpupipe.iteration.ranks import rank_shards
-from gpupipe.ops.batch import Batch
+from gpupipe.ops.batch import Batch, Rebatch
 from gpupipe.ops.marks import Marks
 from gpupipe.ops.prefetch import Prefetch
 from gpupipe.ops.rank_shard import RankShard, RankShardCursor
@@ -22,9 +22,6 @@ from gpupipe.ops.reader import Reader
 from gpupipe.ops.rowwise import Rowwise
 from gpupipe.ops.to_device import ToDevice
 from gpupipe.ops.unary import CountingCursor
-
-# These yield what they do because of how many elements came before, or keep what passes.
-_REMEMBERING = ("EnumerateDataset", "ScanDataset")
 
 
 def _down_to_shard(root: Node) -> list[Node]:
@@ -36,9 +33,9 @@ def _down_to_shard(root: Node) -> list[Node]:
 
 
 def _forgets(node: Node) -> bool:
-    if node.op == "ProgressDataset":
-        return True
-    return isinstance(node, Rowwise | Batch | Prefetch | ToDevice) and node.op not in _REMEMBERING
+    if isinstance(node, Rowwise | Batch | Prefetch | ToDevice):
+        return not isinstance(node, Rebatch)
+    return node.can_run_later()
 
 
 def is_elastic(root: Node) -> bool:

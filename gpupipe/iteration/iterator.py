@@ -117,7 +117,7 @@ class DatasetIterator:
                     self._last_state = reader.state()
                 return reader.peek_beyond(1, most_rows)
         except BaseException as error:
-            if not (reader.interruptible and isinstance(error, KeyboardInterrupt)):
+            if not (reader.interruptible and getattr(error, "while_waiting", False)):
                 self._failure = error
             raise
 

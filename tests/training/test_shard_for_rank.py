@@ -217,3 +217,48 @@ def test_an_error_loses_nothing_and_makes_the_state_the_ranks_own(remainder):
     outcomes(iterator, 2)
     with pytest.raises(gp.CheckpointError, match="failed"):
         iter(build(1)).load_state_dict(iterator.state_dict())
+
+
+def noise(x, random):
+    return x + random.random(np.shape(x))
+
+
+def image_batches():
+    return gp.Dataset.from_tensor_slices(np.arange(26 * 9, dtype=np.uint8).reshape(26, 3, 3, 1))
+
+
+DRAWING = {
+    "each element": lambda: gp.Dataset.range(26).shard_for_rank(1, 2).random_map(noise).batch(3).prefetch(2),
+    "each batch": lambda: gp.Dataset.range(26).shard_for_rank(1, 2).batch(3).random_map(noise, 0).prefetch(2),
+    "both sides": lambda: gp.Dataset.range(26).random_map(noise, 0).shard_for_rank(1, 2).random_map(noise, 0),
+    "images": lambda: image_batches().shard_for_rank(1, 2).batch(3).map(gp.image.random_crop(2)).prefetch(),
+    "batched first": lambda: image_batches().batch(3).shard_for_rank(0, 2, "uneven").map(gp.image.random_crop(2)),
+    "sharded twice": lambda: gp.Dataset.range(52).shard(2, 1).shard_for_rank(1, 2).random_map(noise).batch(2),
+}
+
+
+@pytest.mark.parametrize("case", DRAWING)
+def test_random_draws_go_on_from_where_they_were(case):
+    assert_resumes(DRAWING[case])
+
+
+def test_a_samples_draws_do_not_depend_on_the_ranks(device):
+    def start(rank, size):
+        shard = gp.Dataset.range(24).shard_for_rank(rank, size)
+        return iter(shard.random_map(noise, seed=0).batch(2).to_device(device).prefetch())
+
+    alone = np.ravel(listed(start(0, 1))).tolist()
+    iterator = start(1, 2)
+    assert np.ravel(listed(itertools.islice(iterator, 3))).tolist() == alone[1:12:2]
+    for rank in range(3):
+        resumed = start(rank, 3)
+        resumed.load_state_dict(iterator.state_dict())
+        assert np.ravel(listed(resumed)).tolist() == alone[12 + rank :: 3]
+
+
+def test_windows_that_are_buffered_are_part_of_the_state():
+    def build():
+        windows = gp.Dataset.range(20).map(impure(lambda x: x)).shard_for_rank(0, 2).window(3, shift=2)
+        return windows.shuffle(2, seed=0).prefetch(2).flat_map(lambda window: window.batch(3)).repeat().take(7)
+
+    assert_resumes(build)
