@@ -81,7 +81,8 @@ _DATASET_MODULES: dict[str, dict[str, Any]] = {
         "Dataset": Module("gpupipe.Dataset"),
     },
     "gpupipe.Dataset": _table(
-        "range counter from_tensors from_tensor_slices from_list from_parquet zip choose_from_datasets",
+        "range counter random from_tensors from_tensor_slices from_list from_parquet zip choose_from_datasets "
+        "sample_from_datasets",
         takes_datasets=True,
     ),
 }
@@ -99,7 +100,8 @@ _METHODS = {
 }
 _DATASET_METHODS = _table(
     "map filter batch padded_batch ragged_batch unbatch rebatch shuffle repeat take skip take_while shard enumerate "
-    "concatenate flat_map interleave window unique pack prefetch assert_cardinality",
+    "concatenate flat_map interleave window group_by_window bucket_by_sequence_length scan unique pack prefetch "
+    "assert_cardinality",
     takes_datasets=True,
 )
 DESCRIPTIVE_ATTRIBUTES = frozenset({"shape", "ndim", "size", "dtype", "itemsize", "nbytes", "kind"})

@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpupipe.core.arrays import HOST
 from gpupipe.core.columns import Dense, Rows
-from gpupipe.core.ids import as_array, as_slice
+from gpupipe.core.ids import as_array
 from gpupipe.devices.cpu.copies import gather_into
 from gpupipe.devices.cpu.pool import parallel_for
-from gpupipe.devices.loading import load_column
 from gpupipe.devices.registry import CPU
 from gpupipe.tracing.expression import Expr
 from gpupipe.tracing.program import Fused
+from gpupipe.tracing.reading import loaded
 
 _BLOCK_BYTES = 1 << 18
 # NumPy pays for each inner loop, so a short constant is repeated to at least this many items.
@@ -25,37 +26,24 @@ class _Gather(NamedTuple):
     ids: np.ndarray
 
 
-def locate(rows: Rows) -> tuple[np.ndarray, Any]:
-    """The array that holds these rows, and their ids in it; None if it is exactly those rows. Only for reading."""
-    base, ids = rows.base.resolve(rows.ids)
-    if type(base) is Dense and base.device == rows.device:
-        if not isinstance(ids, range):
-            return base.array, ids
-        view = base.array[as_slice(ids)]
-        if view.flags.c_contiguous and view.flags.aligned and view.dtype.isnative:
-            return np.asarray(view).reshape(len(rows), *rows.group, *view.shape[1:]), None
-    return _loaded(Rows(base, ids, rows.group, rows.device)), None
-
-
-def readable(rows: Rows) -> np.ndarray:
-    """The values of these rows, without a copy where they lie side by side already."""
-    array, ids = locate(rows) if isinstance(rows.ids, range) else (None, rows.ids)
-    return array if array is not None and ids is None else _loaded(rows)
-
-
-def _loaded(rows: Rows) -> np.ndarray:
-    column = load_column(rows)
-    assert isinstance(column, Dense)
-    return column.array
-
-
 def _callable(expr: Expr) -> Callable[..., Any]:
     """Takes the operands and `out`."""
     if expr.detail == "cast":
         return lambda value, out: np.copyto(out, value, casting="unsafe")
     if expr.detail == "where":
         return lambda condition, yes, no, out: np.copyto(out, np.where(condition, yes, no))
+    if expr.detail is np.remainder and expr.dtype.kind in "iu":
+        divisor = expr.args[1]
+        if divisor.op == "constant" and not divisor.shape and divisor.detail > 0:
+            return _remainder_by_constant
     return expr.detail
+
+
+def _remainder_by_constant(value: np.ndarray, divisor: np.ndarray, out: np.ndarray) -> None:
+    """NumPy divides by one integer with SIMD multiplications, but takes remainders with a division each."""
+    multiple = value // divisor
+    multiple *= divisor
+    np.subtract(value, multiple, out=out)
 
 
 class CpuKernel:
@@ -76,14 +64,14 @@ class CpuKernel:
         self._tiles: dict[int, tuple[int, dict[int, np.ndarray]]] = {}
 
     def __call__(self, operands: Sequence[Any]) -> np.ndarray:
-        """An operand is a constant, an array with a row axis, or `Rows`."""
+        """An operand is a constant, an array with a row axis, or `Rows` that have been resolved."""
         count = len(operands[self._constant.index(False)])
         out = CPU.empty((count, *self._shape), self._fused.result.dtype)
         arrays = list(operands)
         if out.size < 2 * _TILE_ITEMS:
             for index, operand in enumerate(operands):
                 if not self._constant[index]:
-                    array = readable(operand) if type(operand) is Rows else operand
+                    array = loaded(operand) if type(operand) is Rows else operand
                     arrays[index] = array.reshape(count, *self._shapes[index])
             dtypes, _, operations = self._schedule(())
             _evaluate(operations, [*arrays, out, *[np.empty(out.shape, dtype) for dtype in dtypes]])
@@ -133,9 +121,11 @@ class CpuKernel:
                 depth = len(rows.group)
                 fits = math.prod(self._shape[depth:]) * self._item_bytes <= _BLOCK_BYTES
                 same = self._fused.operands[index].shape == self._shape and merged in (None, depth)
-                array, ids = locate(rows) if fits and same and depth <= self._mergeable else (readable(rows), None)
-                arrays[index] = array if ids is None else _Gather(array, as_array(ids))
-                merged = merged if ids is None else depth
+                base = rows.base
+                if fits and same and depth <= self._mergeable and isinstance(base, Dense) and base.device == HOST:
+                    arrays[index], merged = _Gather(base.array, as_array(rows.ids)), depth
+                else:
+                    arrays[index] = loaded(rows)
         return self._mergeable if merged is None else merged
 
     def _tiled(self, merged: int) -> tuple[int, dict[int, np.ndarray]]:

@@ -13,9 +13,9 @@ import numpy as np
 from gpupipe import kernels
 from gpupipe.core.arrays import Array
 from gpupipe.core.columns import Rows
-from gpupipe.devices.loading import load_column
 from gpupipe.tracing.expression import Expr
 from gpupipe.tracing.program import Fused
+from gpupipe.tracing.reading import loaded
 
 _COMPARISONS = {
     "equal": "==",
@@ -151,7 +151,7 @@ def run(device: Any, fused: Fused, operands: Sequence[Any]) -> Array:
         return fused.kernels[CudaKernel](device, operands)
     arrays = {}
     for expr, operand in zip(fused.operands, operands, strict=True):
-        array = load_column(operand).array if type(operand) is Rows else operand  # type: ignore[attr-defined]
+        array = loaded(operand) if type(operand) is Rows else operand
         arrays[expr] = array if expr.op == "constant" else array.reshape(len(array), *fused.aligned(expr))
     result = getattr(device.xp, fused.result.detail.__name__)(*(arrays[arg] for arg in fused.result.args))
     return result.astype(fused.result.dtype, order="C", copy=False)

@@ -11,9 +11,9 @@ from gpupipe.core.columns import Column, Dense, Jagged, Rows, as_rows
 from gpupipe.core.ragged import offsets_of
 from gpupipe.core.text import text_array
 from gpupipe.devices.device import Device
-from gpupipe.devices.loading import load_column, load_columns
+from gpupipe.devices.loading import load_columns
 from gpupipe.devices.registry import CPU
-from gpupipe.tracing import cpu, steps
+from gpupipe.tracing import cpu, reading, steps
 from gpupipe.tracing.expression import Expr
 from gpupipe.tracing.program import Fused, Program
 from gpupipe.tracing.trace import Output
@@ -54,15 +54,13 @@ class Evaluation:
             column = self._chunk.columns[expr.detail]
             if column.device != self._device.name:
                 column = self._device.admit(column, nest.labels(self._chunk.structure)[expr.detail], False)
+            column = reading.without_copy(column)
             if type(column) is Rows and expr in self._program.lazy:
                 self._values[expr] = column
-            elif type(column) is Rows and self._device is CPU and not expr.extent:
-                self._values[expr] = cpu.readable(column)
             else:
                 pending[expr] = column
         for expr, column in zip(pending, load_columns(list(pending.values())), strict=True):
-            assert isinstance(column, Dense | Jagged)
-            self._values[expr] = column.array if isinstance(column, Dense) else column.trimmed().values
+            self._values[expr] = reading.loaded(column)
 
     def _compute(self, expr: Expr, device: Device) -> Any:
         match expr.op:
@@ -79,12 +77,9 @@ class Evaluation:
             case "spans":
                 return self._spans(expr)
             case "lengths":
-                base, ids = _resolved(self._chunk.columns[expr.detail])
-                if isinstance(base, Jagged):
-                    return base.spans(ids)[1]
-                return np.fromiter(map(len, self._texts(expr.detail)), np.int64, self._chunk.rows)
+                return reading.lengths(self._chunk.columns[expr.detail])
             case _:
-                return self._equals(*expr.detail)
+                return reading.equals(self._chunk.columns[expr.detail[0]], expr.detail[1])
 
     def _fused(self, fused: Fused, device: Device) -> Array:
         if device is CPU:
@@ -119,25 +114,11 @@ class Evaluation:
             base: Column = Jagged(self._on(self._device, values), offsets)
             origins = offsets[:-1]
         else:
-            base, ids = _resolved(self._chunk.columns[expr.detail])
+            base, ids = reading.resolved(self._chunk.columns[expr.detail])
             assert isinstance(base, Jagged)
             origins = base.spans(ids)[0]
         assert isinstance(base, Jagged)
         return self._device.pad(base, origins + starts, np.array(lengths), offsets_of(lengths), None)
-
-    def _texts(self, index: int) -> Any:
-        column = load_column(self._chunk.columns[index])
-        return column.array if isinstance(column, Dense) else text_array(column.values_by_row())
-
-    def _equals(self, index: int, text: bytes) -> np.ndarray:
-        base, ids = _resolved(self._chunk.columns[index])
-        if not isinstance(base, Jagged):
-            return self._texts(index) == text_array([text])
-        starts, lengths = base.spans(ids)
-        same = lengths == len(text)
-        candidates = base.values[starts[same, None] + np.arange(len(text))]
-        same[same] = (candidates == np.frombuffer(text, np.uint8)).all(axis=1)
-        return same
 
     def _column(self, output: Output) -> Column:
         column: Column
@@ -160,8 +141,3 @@ class Evaluation:
         copy = (CPU if device_of(array) == HOST else self._device).empty(array.shape, array.dtype)
         copy[...] = array
         return copy
-
-
-def _resolved(column: Column) -> tuple[Column, Any]:
-    rows = as_rows(column)
-    return rows.base.resolve(rows.ids)

@@ -1,47 +1,22 @@
-"""NumPy's functions and array methods for tracers. An argument that is missing here makes a call untraceable."""
+"""NumPy's casts, products and reductions for tracers. An argument that is missing here makes a call untraceable."""
 
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from gpupipe.tracing import arithmetic, indexing, steps
+from gpupipe.tracing import arithmetic, steps
 from gpupipe.tracing.arithmetic import Operand, cast, computed
-from gpupipe.tracing.expression import FLOAT64, INT64, Expr, Untraceable, constant, step
-from gpupipe.tracing.indexing import for_rows, reshaped
+from gpupipe.tracing.expression import FLOAT64, INT64, Untraceable, constant, step
+from gpupipe.tracing.indexing import reshaped
+from gpupipe.tracing.rearranging import array_tracer, dense, reshape, traces
 from gpupipe.tracing.tracer import FUNCTIONS, METHODS, Tracer, operand
 
 
-def _traces(names: str, methods: str = "") -> Callable[[Any], Any]:
-    def register(function: Any) -> Any:
-        FUNCTIONS.update(dict.fromkeys(names.split(), function))
-        METHODS.update(dict.fromkeys(methods.split(), function))
-        return function
-
-    return register
-
-
-def _dense(value: Any) -> Expr:
-    expr = operand(value).expr
-    if expr.extent:
-        raise Untraceable("it needs more than elementwise arithmetic, slices and the length of a ragged component")
-    return expr
-
-
-def _array(expr: Expr, view_of: Any = None) -> Tracer:
-    return Tracer(Operand(expr, "array"), view_of if isinstance(view_of, Tracer) else None)
-
-
-def _like(value: Any) -> np.ndarray:
-    """An array of the same shape that takes no memory, for NumPy to work out shapes and errors on."""
-    return np.broadcast_to(False, _dense(value).shape)
-
-
-@_traces("astype", "astype")
+@traces("astype", "astype")
 def astype(a: Any, dtype: Any, *, copy: bool = True) -> Tracer:
     value = operand(a)
     result = cast(value.expr, np.dtype(dtype))
@@ -57,10 +32,10 @@ def as_array(a: Any, dtype: Any = None, *, copy: bool | None) -> Tracer:
     if not isinstance(a, Tracer) and dtype is not None and np.dtype(dtype).kind in "iu":
         if value.expr.dtype.kind == "f":
             raise Untraceable("it makes integers from a list that holds floats")
-        return _array(arithmetic.checked_cast(value.expr, np.dtype(dtype)))
+        return array_tracer(arithmetic.checked_cast(value.expr, np.dtype(dtype)))
     convert = cast if value.kind == "array" else arithmetic.checked_cast
     result = convert(value.expr, np.dtype(dtype or value.expr.dtype))
-    return a if isinstance(a, Tracer) and value == (result, "array") and not copy else _array(result)
+    return a if isinstance(a, Tracer) and value == (result, "array") and not copy else array_tracer(result)
 
 
 def as_scalar(kind: type, a: Any) -> Tracer:
@@ -74,9 +49,9 @@ def as_scalar(kind: type, a: Any) -> Tracer:
     return Tracer(Operand(arithmetic.checked_cast(expr, np.dtype(kind)), "python"))
 
 
-@_traces("", "item")
+@traces("", "item")
 def _item(a: Any) -> Tracer:
-    expr = reshaped(_dense(a), ())
+    expr = reshaped(dense(a), ())
     dtype = {"b": expr.dtype, "f": FLOAT64}.get(expr.dtype.kind, INT64)
     return Tracer(Operand(arithmetic.checked_cast(expr, dtype), "python"))
 
@@ -87,31 +62,31 @@ for _name in ("shape", "ndim", "size"):
     FUNCTIONS[_name] = operator.attrgetter(_name)
 
 
-@_traces("full_like")
+@traces("full_like")
 def _full_like(a: Any, fill_value: Any, dtype: Any = None) -> Tracer:
     if isinstance(fill_value, Tracer):
         raise Untraceable("it fills an array with a value of the element")
     expr = operand(a).expr
     fill = constant(np.full((), fill_value, dtype or expr.dtype))
-    return _array(arithmetic.elementwise("where", [cast(expr, np.dtype(bool)), fill, fill], fill.dtype))
+    return array_tracer(arithmetic.elementwise("where", [cast(expr, np.dtype(bool)), fill, fill], fill.dtype))
 
 
 FUNCTIONS["zeros_like"] = lambda a, dtype=None: _full_like(a, 0, dtype)
 FUNCTIONS["ones_like"] = lambda a, dtype=None: _full_like(a, 1, dtype)
 
 
-@_traces("where")
+@traces("where")
 def _where(condition: Any, x: Any, y: Any) -> Tracer:
     return Tracer(arithmetic.where(operand(condition), operand(x), operand(y)))
 
 
-@_traces("clip", "clip")
+@traces("clip", "clip")
 def _clip(a: Any, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None) -> Tracer:
     low, high = (a_min if min is None else min), (a_max if max is None else max)
     return Tracer(arithmetic.clip(operand(a), *(None if bound is None else operand(bound) for bound in (low, high))))
 
 
-@_traces("round around", "round")
+@traces("round around", "round")
 def _round(a: Any, decimals: int = 0) -> Any:
     expr = operand(a).expr
     if expr.dtype.kind != "f" or not 0 <= decimals <= 22:
@@ -120,88 +95,9 @@ def _round(a: Any, decimals: int = 0) -> Any:
     return np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a)
 
 
-@_traces("reshape")
-def _reshape(a: Any, shape: Any) -> Tracer:
-    return _array(reshaped(_dense(a), _like(a).reshape(shape).shape), a)
-
-
-@_traces("transpose permute_dims")
-def _transpose(a: Any, axes: Any = None) -> Tracer:
-    rank = len(_dense(a).shape)
-    order = normalize_axis_tuple(range(rank)[::-1] if axes is None else axes, rank)
-    return _array(step(steps.transpose, (_dense(a),), order), a)
-
-
-METHODS["reshape"] = lambda a, first, *rest: _reshape(a, (first, *rest) if rest else first)
-METHODS["transpose"] = lambda a, *axes: _transpose(a, axes[0] if len(axes) == 1 else axes or None)
-METHODS["flatten"] = lambda a: _array(_dense(_reshape(a, -1)))
-FUNCTIONS["ravel"] = METHODS["ravel"] = lambda a: _reshape(a, -1)
-FUNCTIONS["squeeze"] = METHODS["squeeze"] = lambda a, axis=None: _reshape(a, _like(a).squeeze(axis).shape)
-FUNCTIONS["expand_dims"] = lambda a, axis: _reshape(a, np.expand_dims(_like(a), axis).shape)
-FUNCTIONS["atleast_1d"] = lambda a: _reshape(a, _dense(a).shape or 1)
-
-
-def _reorder(function: Callable[..., np.ndarray], a: Any, *args: Any, **kwargs: Any) -> Tracer:
-    # Axis i of the sample has size i, so the new shape is the new order.
-    sample = np.empty(range(len(_dense(a).shape)))
-    return _transpose(a, function(sample, *args, **kwargs).shape)
-
-
-FUNCTIONS["moveaxis"] = functools.partial(_reorder, np.moveaxis)
-FUNCTIONS["swapaxes"] = METHODS["swapaxes"] = functools.partial(_reorder, np.swapaxes)
-
-
-@_traces("flip")
-def _flip(m: Any, axis: Any = None) -> Tracer:
-    rank = len(_dense(m).shape)
-    flipped = normalize_axis_tuple(range(rank) if axis is None else axis, rank)
-    return m[tuple(slice(None, None, -1 if each in flipped else 1) for each in range(rank))]
-
-
-FUNCTIONS["fliplr"] = lambda m: _flip(m, 1)
-FUNCTIONS["flipud"] = lambda m: _flip(m, 0)
-
-
-@_traces("take", "take")
-def take(a: Any, indices: Any, axis: int | None = None) -> Tracer:
-    base, chosen = _dense(a), operand(indices).expr
-    if chosen.dtype.kind == "b":
-        raise Untraceable("take is given booleans")
-    if axis is None:
-        base = reshaped(base, (math.prod(base.shape),))
-    return Tracer(computed(indexing.take(base, chosen, normalize_axis_index(axis or 0, len(base.shape)))))
-
-
-@_traces("concatenate concat")
-def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Tracer:
-    return _joined([_dense(array) for array in arrays], axis)
-
-
-@_traces("stack")
-def _stack(arrays: Sequence[Any], axis: int = 0) -> Tracer:
-    parts = [_dense(array) for array in arrays]
-    if len({part.shape for part in parts}) > 1:
-        raise Untraceable("it stacks arrays of different shapes")
-    shape = np.expand_dims(np.broadcast_to(False, parts[0].shape), operator.index(axis)).shape
-    return _joined([reshaped(part, shape) for part in parts], axis)
-
-
-@_traces("hstack")
-def _hstack(arrays: Sequence[Any]) -> Tracer:
-    parts = [reshaped(part, part.shape or (1,)) for part in map(_dense, arrays)]
-    return _joined(parts, int(len(parts[0].shape) > 1))
-
-
-def _joined(parts: list[Expr], axis: int) -> Tracer:
-    dtype = np.result_type(*(part.dtype for part in parts))
-    like = next(part for part in parts if part.op != "constant")
-    args = tuple(for_rows(cast(part, dtype), like) for part in parts)
-    return _array(step(steps.concatenate, args, normalize_axis_index(axis, len(like.shape))))
-
-
-@_traces("matmul")
+@traces("matmul")
 def _matmul(a: Any, b: Any) -> Tracer:
-    left, right = _dense(a), _dense(b)
+    left, right = dense(a), dense(b)
     if not left.shape or not right.shape:
         raise Untraceable("matmul is given a scalar")
     dtype = np.matmul.resolve_dtypes((left.dtype, right.dtype, None))[-1]
@@ -217,15 +113,15 @@ def _matmul(a: Any, b: Any) -> Tracer:
     return Tracer(computed(reshaped(product, shape)))
 
 
-@_traces("dot", "dot")
+@traces("dot", "dot")
 def _dot(a: Any, b: Any) -> Tracer:
-    if len(_dense(b).shape) > 2:
+    if len(dense(b).shape) > 2:
         raise Untraceable("dot is traced only with a vector or a matrix on the right")
     return _matmul(a, b)
 
 
 def _reduce(name: str, a: Any, axis: Any = None, *, keepdims: bool = False, **options: Any) -> Tracer:
-    expr = _dense(a)
+    expr = dense(a)
     if options.keys() - {"dtype", "ddof"}:
         raise Untraceable(f"{name} is traced only with axis, keepdims, dtype and ddof")
     if "dtype" in options and options["dtype"] is not None:
@@ -243,8 +139,8 @@ def _reduce(name: str, a: Any, axis: Any = None, *, keepdims: bool = False, **op
 
 
 def _along(name: str, a: Any, axis: int | None) -> Tracer:
-    expr = _dense(a if axis is not None else _reshape(a, -1))
-    return _array(step(steps.along, (expr,), name, normalize_axis_index(axis or 0, len(expr.shape)) + 1, {}))
+    expr = dense(a if axis is not None else reshape(a, -1))
+    return array_tracer(step(steps.along, (expr,), name, normalize_axis_index(axis or 0, len(expr.shape)) + 1, {}))
 
 
 for _name in ("sum", "prod", "mean", "std", "var", "min", "max", "any", "all", "argmin", "argmax"):
@@ -254,10 +150,31 @@ FUNCTIONS["cumsum"] = METHODS["cumsum"] = lambda a, axis=None: _along("cumsum", 
 FUNCTIONS["sort"] = lambda a, axis=-1: _along("sort", a, axis)
 
 
-@_traces("norm")
+@traces("norm")
 def _norm(x: Any, *, axis: int | None = None, keepdims: bool = False) -> Any:
     if operand(x).expr.dtype.kind != "f":
         x = astype(x, FLOAT64)
     if operand(x).expr.dtype.itemsize < 4 or isinstance(axis, tuple):
         raise Untraceable("this use of np.linalg.norm is not traced")
     return np.sqrt(_reduce("sum", x * x, axis, keepdims=keepdims))
+
+
+@traces("diff")
+def _diff(a: Any, *, axis: int = -1) -> Any:
+    expr = operand(a).expr
+    before = (slice(None),) * normalize_axis_index(axis, len(expr.shape) + bool(expr.extent))
+    later, earlier = a[(*before, slice(1, None))], a[(*before, slice(None, -1))]
+    return later != earlier if expr.dtype.kind == "b" else later - earlier
+
+
+@traces("searchsorted")
+def _searchsorted(a: Any, v: Any, side: str = "left") -> Tracer:
+    ordered, values = dense(a), dense(v)
+    # NumPy starts each search where the last one ended, so unsorted input would mix the rows.
+    if ordered.op != "constant" or len(ordered.shape) != 1 or not (ordered.detail[:-1] <= ordered.detail[1:]).all():
+        raise Untraceable("it searches something other than a constant in rising order")
+    dtype = np.result_type(ordered.dtype, values.dtype)
+    return Tracer(computed(step(steps.search, (cast(ordered, dtype), cast(values, dtype)), side)))
+
+
+FUNCTIONS["digitize"] = lambda x, bins, right=False: _searchsorted(bins, x, "left" if right else "right")

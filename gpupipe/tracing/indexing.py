@@ -11,6 +11,8 @@ from gpupipe.tracing.expression import BOOL, INT64, Expr, Untraceable, constant,
 
 
 def reshaped(expr: Expr, shape: tuple[int, ...]) -> Expr:
+    if math.prod(shape) != math.prod(expr.shape):
+        raise Untraceable(f"it reshapes {expr.shape} to {shape}")
     if expr.op == "constant":
         return constant(expr.detail.reshape(shape))
     return expr if shape == expr.shape and not expr.extent else step(steps.reshape, (expr,), shape)

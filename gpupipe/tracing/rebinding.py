@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpupipe.core.arrays import array_module, is_device_array, to_host
-from gpupipe.tracing import functions, indexing
+from gpupipe.tracing import functions, indexing, rearranging
 from gpupipe.tracing.arithmetic import computed
 from gpupipe.tracing.captures import SCALAR_TYPES, globals_of
 from gpupipe.tracing.expression import Untraceable, constant
@@ -72,7 +72,7 @@ def _isinstance(*args: Any) -> bool:
 
 
 _NUMPY = _Module(np)
-_take = _either(np.take, functions.take)
+_take = _either(np.take, rearranging.take)
 _REPLACEMENTS: dict[int, Any] = {
     id(np): _NUMPY,
     id(array_module): lambda array: _NUMPY,

@@ -58,6 +58,10 @@ def pick(xp: ModuleType, rows: Array, indices: Array) -> Array:
     return rows[xp.arange(len(rows)).reshape(len(rows), *(1,) * (indices.ndim - 1)), indices]
 
 
+def search(xp: ModuleType, ordered: Array, values: Array, side: str) -> Array:
+    return xp.searchsorted(ordered, xp.ascontiguousarray(values), side=side)
+
+
 def assign(xp: ModuleType, rows: Array, values: Array, basic: tuple[Any, ...]) -> Array:
     changed = rows.copy()
     changed[(slice(None), *basic)] = values

@@ -13,7 +13,7 @@ from gpupipe.tracing.arithmetic import Operand
 from gpupipe.tracing.expression import BOOL, INT64, Expr, Untraceable, constant, record, recording
 
 _MOST_DECISIONS = 8
-# NumPy's functions and the methods of arrays, by name. functions.py fills them.
+# NumPy's functions and the methods of arrays, by name. functions.py and rearranging.py fill them.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 METHODS: dict[str, Callable[..., Any]] = {}
 

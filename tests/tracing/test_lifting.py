@@ -102,13 +102,16 @@ ON_IMAGES = [
     lambda x: (x.sum(axis=(0, 1)), x.mean(-1), x.max(axis=1, keepdims=True), x.argmin(0), x.sum(dtype=np.uint8)),
     lambda x: (x[..., [2, 1, 0]], x[1, 2], x[:, -1, ::2], x[1, 2, 0], x[[0, 1], [1, 2]]),
     lambda x: (x - x.mean(axis=1, keepdims=True) + x[0], x @ RGB),
+    lambda x: (np.roll(x, 1, axis=1), x.repeat(2, 0), np.tile(x, 2), np.rot90(x), np.diff(x), np.diff(x > 9, axis=0)),
+    lambda x: (np.pad(x, [(1, 2), (0, 1), (0, 0)], constant_values=7), np.pad(x, 1, "reflect")),
+    lambda x: (np.digitize(x, [10, 99.5, 200]), np.searchsorted([0, 128], x[0, 0, 0]), x % 7),
     lambda x: (LEVELS[x], x == 300, x > -1, x < 200, x >> 9),
 ]
 ON_TOKENS = [
     lambda x: x * 2 + 1,
     lambda x: (len(x), x.shape[0] > 2, x.size),
     lambda x: (x[:3], x[1:], x[:-1], x[-2:], x[2:1], x[1:][:2], x[: len(x) // 2]),
-    lambda x: x[1:] - x[:-1],
+    lambda x: (x[1:] - x[:-1], np.diff(x)),
     lambda x: ((x + 1)[1:-1], x / max(len(x), 1), np.ones_like(x), W[x], np.where(x > 1, x, len(x))),
     lambda x: 1 < len(x) < 6,
 ]
@@ -221,6 +224,11 @@ def test_an_element_that_raises_does_so_in_its_place(function, error, device):
     with pytest.raises(error):
         next(elements)
     assert list(elements) == [function(Y[3])]
+
+
+def test_what_numpy_refuses_is_not_lifted():
+    for function in (lambda x: x.item(), lambda x: x[4], lambda x: x + W, lambda x: int(x), lambda x: x[0].shape[0]):
+        assert Lifter(function).apply(chunk_of(X)) is None
 
 
 def test_python_integers_do_not_wrap():

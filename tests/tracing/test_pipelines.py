@@ -112,7 +112,11 @@ def test_gather_and_arithmetic_are_one_kernel_and_constants_go_up_once(double, m
     dataset = gp.Dataset.from_tensor_slices(X).to_device("cuda").batch(4).map(lambda x: (x - M) * 0.5 + 1)
     assert listed(dataset) == listed((x - M) * 0.5 + 1 for x in (X[:4], X[4:8], X[8:]))
     assert sum(array.shape == M.shape for array in uploads) == 1
-    assert double.launched == ["sequence", "elementwise"] * (len(double.launched) // 2)  # ids, then all the rest
+    assert set(double.launched) == {"elementwise"}
+    double.launched.clear()
+    assert len(listed(gp.Dataset.from_tensor_slices(X).to_device("cuda").shuffle(10).map(lambda x: x * M + 1))) == 10
+    assert "elementwise" in double.launched
+    assert not any(name.startswith("gather") for name in double.launched)
     assert not double.counts["array_operations"]
 
 

@@ -36,7 +36,15 @@ class Noisy(NamedTuple):
         return random.random()
 
 
+class Quiet(NamedTuple):
+    """Only data."""
+
+    mean: np.ndarray
+    scale: float = 2.0
+
+
 NOISY = Noisy(1)
+QUIET = Quiet(M)
 
 
 def scaled(x, by=2, *, plus=M):
@@ -107,6 +115,7 @@ PURE = [
     lambda *parts: np.concatenate(parts, axis=0),
     lambda x: scaled(*x, **{"plus": 1}),  # noqa: PIE804
     lambda x: sorted(x, key=lambda v: -v),
+    lambda x: Quiet((x - QUIET.mean) * QUIET.scale),
     np.sqrt,
     np.sum,
     len,
@@ -252,6 +261,7 @@ IMPURE = [
     lambda x: CONFIG.get("mean").sort(),
     lambda x: CONFIG.copy()["mean"].sort(),
     lambda x: M.fill(0),
+    lambda x: QUIET.mean.fill(0),
     lambda x: np.add(M, 1, M),
     lambda x: np.add(M, 1, out=M),
     lambda x: np.add(M, 1, out=(M,)),

@@ -85,7 +85,7 @@ def test_integer_edges(dtype, device):
     def function(a, b):
         # One kernel, in which any wrong step changes the result.
         result = a + b
-        for part in (a - b, a * b, a // b, a % b, a << b, a >> b, -a, abs(a), np.sign(a), ~b, a ** (b & 7)):
+        for part in (a - b, a * b, a // b, a % b, a % 7, a << b, a >> b, -a, abs(a), np.sign(a), ~b, a ** (b & 7)):
             result = result * 3 + part
         return result
 
