@@ -37,7 +37,7 @@ def _table(names: str, inputs: int = ANY, **traits: bool) -> dict[str, Library]:
 
 _SCALAR_TYPES = "bool bool_ int8 int16 int32 int64 intp int_ uint8 uint16 uint32 uint64 float16 float32 float64"
 _NUMPY = {
-    **_table(f"{_SCALAR_TYPES} half single double complex64 complex128 ndarray generic floating integer number"),
+    **_table(f"{_SCALAR_TYPES} half single double complex64 complex128"),
     **_table("asarray asanyarray ascontiguousarray atleast_1d atleast_2d atleast_3d broadcast_to frombuffer real imag"),
     **_table("reshape ravel transpose permute_dims swapaxes moveaxis expand_dims squeeze flip fliplr flipud rot90"),
     **_table("split array_split unstack diag diagonal diff trim_zeros einsum meshgrid"),
@@ -61,7 +61,7 @@ _BUILTINS = {
 _MODULES: dict[str, dict[str, Any]] = {
     "numpy": {
         **_NUMPY,
-        **dict.fromkeys(["pi", "e", "inf", "nan", "newaxis"]),
+        **dict.fromkeys(["pi", "e", "inf", "nan", "newaxis", "ndarray", "generic", "floating", "integer", "number"]),
         "linalg": Module("numpy.linalg"),
         "fft": Module("numpy.fft"),
     },
@@ -145,6 +145,10 @@ def attribute(name: str, builds_datasets: bool) -> Library | None:
     if builds_datasets and name in _DATASET_METHODS:
         return _DATASET_METHODS[name]
     # A name that no built-in type has can only be a field of a named tuple, and calling one is never allowed.
-    if name in _VIEW_ATTRIBUTES or not (name in _BUILT_IN_ATTRIBUTES or name.startswith("_")):
+    if (
+        name in _VIEW_ATTRIBUTES
+        or name in DESCRIPTIVE_ATTRIBUTES
+        or not (name in _BUILT_IN_ATTRIBUTES or name.startswith("_"))
+    ):
         return None
     raise KeyError(name)

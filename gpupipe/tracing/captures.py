@@ -152,8 +152,12 @@ class Captures:
 
     def _compound(self, value: Any, name: str) -> Value:
         kind = type(value)
-        if kind in (tuple, frozenset) or is_plain_named_tuple(kind):
+        if kind in (tuple, frozenset):
             return self._items(value, name, kind)
+        if is_plain_named_tuple(kind):
+            # A field such as `mean` reads like a method, which carries only the marks of its receiver.
+            fields = self._items(value, name, kind)
+            return fields | _WRITABLE if HOLDS in fields else fields
         if kind in (list, set, dict):
             if id(value) in self._seen:  # perhaps inside itself
                 self._comparable = False

@@ -176,7 +176,7 @@ class Effects:
         try:
             found.update(allowed.member(module, name, self._builds_datasets) for module in modules)
             if not modules or owner & _MARKS:
-                if name in allowed.DESCRIPTIVE_ATTRIBUTES:
+                if name in allowed.DESCRIPTIVE_ATTRIBUTES and not owner >= _CAPTURED:  # else perhaps a field
                     return frozenset(found - {None})
                 method = allowed.attribute(name, self._builds_datasets)
                 if method is None and any(type(atom) in (Function, Partial, Library) for atom in owner):

@@ -9,11 +9,11 @@ import numpy as np
 from gpupipe.core import nest
 from gpupipe.core.nest import Structure
 from gpupipe.core.spec import TensorSpec
-from gpupipe.core.text import encode
+from gpupipe.core.values import as_value
 from gpupipe.tracing.arithmetic import Operand, computed, elementwise
 from gpupipe.tracing.expression import INT64, Expr, Recording, Untraceable, is_numeric, record, recording
 from gpupipe.tracing.rebinding import rebound
-from gpupipe.tracing.tracer import Opaque, StandIn, Tracer, operand
+from gpupipe.tracing.tracer import Opaque, StandIn, Tracer, has_stand_in, operand
 
 # An expression, the index of a column that is passed on as it is, or constant text.
 Output: TypeAlias = Expr | int | bytes
@@ -91,11 +91,10 @@ def _stand_in(column: int, spec: Any) -> StandIn:
 def _output(leaf: Any) -> Output:
     if isinstance(leaf, Opaque):
         return leaf._column
-    if isinstance(leaf, str | bytes):
-        return encode(leaf)
     if isinstance(leaf, list) and any(_is_array(item) for item in leaf):
         raise Untraceable("it returns a list of arrays")
-    return operand(leaf).expr
+    value = leaf if has_stand_in(leaf) else as_value(leaf)
+    return value if isinstance(value, bytes) else operand(value).expr
 
 
 def _is_array(item: Any) -> bool:

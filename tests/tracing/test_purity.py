@@ -45,6 +45,7 @@ class Quiet(NamedTuple):
 
 NOISY = Noisy(1)
 QUIET = Quiet(M)
+SIZED = namedtuple("Sized", "size")(M)
 
 
 def scaled(x, by=2, *, plus=M):
@@ -261,6 +262,8 @@ IMPURE = [
     lambda x: CONFIG.get("mean").sort(),
     lambda x: CONFIG.copy()["mean"].sort(),
     lambda x: M.fill(0),
+    lambda x: adds_to(SIZED.size),
+    lambda x: np.ndarray(3),
     lambda x: QUIET.mean.fill(0),
     lambda x: np.add(M, 1, M),
     lambda x: np.add(M, 1, out=M),
