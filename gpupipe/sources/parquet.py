@@ -22,8 +22,8 @@ from gpupipe.sources.tabular import check_unique
 from gpupipe.storage import filesystem
 
 _BATCH_BYTES = 8 << 20
-# Dictionary encoding can make a row look far smaller than it is.
 _MOST_BATCH_ROWS = 1 << 16
+_SAMPLE_ROWS = 128
 _PANDAS_INDEX = "__index_level_"
 
 
@@ -118,14 +118,31 @@ class Parquet(Node):
                         yield from self._read_group(file, index, group, start, first)
                     start += rows
 
+    def _stored(self, index: int) -> list[str]:
+        names = set(self.footers[index].schema.names)
+        return [name for name in self.types if name in names]
+
+    @cached_property
+    def _row_bytes(self) -> float:
+        """The decoded size of the first rows. A footer's sizes are far smaller when long values repeat."""
+        index = bisect.bisect_right(self.starts, 0) - 1
+        group = next(group for group, (rows, _) in enumerate(self.footers[index].groups) if rows)
+        try:
+            with opened(self.paths[index]) as file:
+                sample = next(file.iter_batches(_SAMPLE_ROWS, [group], self._stored(index)), None)
+        except Exception as error:
+            if not is_damage(error):
+                raise
+            return 0  # reported when those rows are read
+        return sum(map(_decoded_bytes, sample.columns)) / sample.num_rows if sample else 0
+
     def _read_group(self, file: Any, index: int, group: int, start: int, first: int) -> Iterator[Chunk]:
         """The rows from `first` on, of a group that begins at row `start` of its file."""
         rows, size = self.footers[index].groups[group]
         stop, problem = start + rows, "it has fewer rows than the footer says"
-        batch_rows = min(_BATCH_BYTES * rows // max(size, 1) + 1, _MOST_BATCH_ROWS)
-        stored = [name for name in self.types if name in self.footers[index].schema.names]
+        batch_rows = min(int(_BATCH_BYTES / max(size / rows, self._row_bytes, 1)) + 1, _MOST_BATCH_ROWS)
         try:
-            for batch in file.iter_batches(batch_rows, [group], stored):
+            for batch in file.iter_batches(batch_rows, [group], self._stored(index)):
                 wanted = batch.slice(0, stop - start).slice(max(first - start, 0))
                 if wanted.num_rows:
                     yield from self._converted(wanted, index, max(first, start))
@@ -157,6 +174,10 @@ class Parquet(Node):
             good = row + 1
         if good < rows:
             yield chunk.take(range(good, rows))
+
+
+def _decoded_bytes(array: Any) -> int:
+    return (array.dictionary_decode() if pa.types.is_dictionary(array.type) else array).nbytes
 
 
 def _is_untyped(kind: Any) -> bool:

@@ -87,6 +87,12 @@ def test_several_files_to_shuffled_batches(write, tmp_path, device):
         assert sorted(pairs) == [(n, b"%d" % n) for n in range(20)]
 
 
+@pytest.mark.parametrize("encode", [pa.array, lambda texts: pa.array(texts).dictionary_encode()])
+def test_long_repeated_values_are_decoded_a_few_at_a_time(write, encode):
+    node = gp.Dataset.from_parquet(write({"text": encode(["a" * 20_000] * 1000)})).node
+    assert max(chunk.rows for chunk in node.chunks_from(0)) * 20_000 < 9 << 20
+
+
 def test_batches_belong_to_the_user(write):
     table = pa.table({"x": [1, 2]})
     for dataset in (gp.Dataset.from_parquet(write(table)), gp.Dataset.from_tensor_slices(table)):
