@@ -51,7 +51,7 @@ def _field(data: Any, at: int, stop: int) -> tuple[int, int, int]:
 def _any_field(data: Any, at: int, stop: int) -> tuple[int, int, int]:
     tag, start = _varint(data, at, stop)
     wire, end = tag & 7, _BAD
-    if start != _BAD and tag >= 8:
+    if start != _BAD and 8 <= tag < 1 << 32:
         if wire == _DELIMITED:
             length, start = _varint(data, start, stop)
             if start != _BAD and 0 <= length <= stop - start:

@@ -73,7 +73,7 @@ def opened(path: str) -> Iterator[Any]:
         try:
             file = pq.ParquetFile(source, page_checksum_verification=True, **buffering)
         except Exception as error:
-            if is_damage(error):
+            if is_damage(error) or isinstance(error, pa.ArrowNotImplementedError):
                 raise DataLossError(f"{path} is truncated, damaged or not a Parquet file: {error}") from None
             raise
         yield file

@@ -95,6 +95,7 @@ def test_other_valid_encodings(records):
         (example(other=[1]), gp.SpecError, "'id' is missing"),
         (example(id=[1.0]), gp.SpecError, "'id' is not stored as int64"),
         (example(id=[1, 2]), gp.SpecError, "'id' has 2 values"),
+        (example(id=[1]) + field(2**40, b""), gp.DataLossError, "not a valid"),
         (example(id=[1])[:-1], gp.DataLossError, "not a valid"),
         (example(id=field(3, field(1, b"\x80" * 10 + b"\x01"))), gp.DataLossError, "not a valid"),
     ],
