@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from gpupipe.core.chunk import Chunk
 from gpupipe.core.columns import Column
 from gpupipe.core.errors import SpecError, with_position
 from gpupipe.core.nest import Structure
+from gpupipe.core.text import encode
 from gpupipe.core.values import as_value, owned
 from gpupipe.devices.registry import get_device
 from gpupipe.ops.slots import INT64, NUMBERS, Slot, column_of, slot_for
@@ -111,19 +113,11 @@ class Collector:
             columns = [device.admit(column, label, False) for column, label in zip(columns, labels, strict=True)]
         return Chunk(self._structure, columns, rows)
 
-    def flatten(self, value: Any) -> list[Any]:
-        """For a caller with a loop of its own: the leaves of one element, checked and safe from later writes."""
+    def one(self, value: Any) -> Chunk:
+        """The chunk of a single element, without the cost of building a loop for more. Raises if it is bad."""
         leaves, structure = self._flatten(value)
-        if self._structure is None:
-            self._expect(structure)
-        return list(map(operator.call, self._converters, leaves))
-
-    def chunks(self, leaves: list[Any], rows: int) -> list[Chunk]:
-        """The chunk, if any, of `rows` elements whose leaves from `flatten` are end to end in `leaves`."""
-        if not rows:
-            return []
-        width = self._structure.num_leaves
-        return [self._chunk([column_of(leaves[index::width]) for index in range(width)], rows)]
+        self._expect(structure)
+        return self._chunk([column_of([leaf]) for leaf in map(operator.call, self._converters, leaves)], 1)
 
 
 def structure_error(operation: str, expected: Structure, found: Structure) -> SpecError:
@@ -157,7 +151,15 @@ def _convert(subject: str, declared: bool, leaf: Any) -> Any:
         return leaf.copy()
     if kind is bytes or kind in NUMBERS or (kind is int and leaf in INT64):
         return leaf
-    if leaf is None or (kind is not list and kind is not str and _is_nest(leaf)):
+    if kind is str:
+        return encode(leaf)
+    if kind is getattr(sys.modules.get("torch"), "Tensor", None):
+        try:
+            array = leaf.numpy()
+            return array.copy() if array.ndim else array[()]
+        except (TypeError, RuntimeError):  # on a GPU, with a gradient, or of a dtype that NumPy lacks
+            pass
+    if leaf is None or (kind is not list and _is_nest(leaf)):
         return None
     try:
         if kind is list and leaf and not declared and (_is_array(leaf[0]) or _is_array(leaf[-1])):

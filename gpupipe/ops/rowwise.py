@@ -76,7 +76,7 @@ def on_component(key: Any, transform: Transform) -> Transform:
         try:
             part = chunk.component(key)
         except SpecError as error:
-            return [Chunk.failure(error)] * chunk.rows
+            return [Chunk.failure(SpecError(*error.args)) for _ in range(chunk.rows)]
         results, start = [], 0
         for result in transform(part, position):
             rest = chunk.slice(start, start + result.rows)

@@ -14,6 +14,9 @@ from gpupipe.core.spec import TensorSpec
 from gpupipe.core.values import NestedDataset
 from gpupipe.devices.loading import load_column
 
+# Below this size, a copy is quicker than a view.
+_SMALL_BYTES = 4096
+
 
 class Digest:
     """Each component has one stream of values and, unless its spec fixes them, one of shapes."""
@@ -61,9 +64,12 @@ class _Component:
             self.add(Dense(np.array([value], object) if isinstance(value, bytes) else value[None]))
 
     def _add_values(self, array: Any) -> None:
-        array = to_host(array)
+        if type(array) is not np.ndarray:
+            array = to_host(array)
         if array.dtype.hasobject:
             self.values.update(b"".join([b"%d:%b" % (len(text), text) for text in array.ravel().tolist()]))
+        elif array.nbytes < _SMALL_BYTES:
+            self.values.update(array.tobytes())
         else:
             self.values.update(array.ravel().view(np.uint8))
 

@@ -40,6 +40,13 @@ def test_any_mix_of_values_keeps_its_shapes_and_dtypes(seed):
             assert_same(element, (np.int64(row), {"#'\n": expected(leaf)}))
 
 
+def test_one_element_is_a_copy():
+    array = np.arange(3)
+    chunk = Collector("map").one({"a": array, "b": "é"})
+    array += 1
+    assert_same(chunk.elements()[0], {"a": np.arange(3), "b": "é".encode()})
+
+
 def test_other_mappings_and_empty_nests():
     values = [collections.UserDict(a=1, b=()), {"b": (), "a": 2}, {"a": 3, "c": ()}]
     good, bad = Collector("map").collect(iter(values).__next__, range(3))

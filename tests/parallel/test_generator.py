@@ -109,6 +109,11 @@ def test_an_error_of_the_generator_keeps_its_type_and_the_elements_before_it():
     assert outcomes(gp.Dataset.from_generator(generate, np.int64).batch(2)) == [[0, 1], "KeyError", [2]]
 
 
+@pytest.mark.parametrize("select", [lambda ds: ds.skip(5), lambda ds: ds.shard(2, 0)])
+def test_an_error_that_kills_the_generator_is_never_dropped(select):
+    assert "ZeroDivisionError" in outcomes(select(gp.Dataset.from_generator(lambda: (1 // i for i in [1, 0, 1]), int)))
+
+
 def test_args_are_numpy_values_and_bytes():
     def generate(count, text, array):
         assert type(count) is np.int64 and isinstance(text, bytes) and text == "hi"

@@ -1,6 +1,7 @@
 import collections
 import itertools
 import json
+import math
 import threading
 import time
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import gpupipe as gp
+from gpupipe.core.arrays import device_of
 from gpupipe.ops.parallel import tuning
 from tests.support import assert_resumes, listed, outcomes
 
@@ -40,8 +42,24 @@ def test_order_is_kept(mode, source, device):
 @every_mode
 def test_a_pure_function_that_cannot_be_lifted(mode):
     ds = gp.Dataset.from_tensor_slices({"x": np.arange(500), "y": np.arange(500)})
-    found = listed(ds.map(lambda x: x if x > 5 else -x, on="x", **mode))
-    assert found == [{"x": i if i > 5 else -i, "y": i} for i in range(500)]
+    ds = ds.map(lambda x: math.sqrt(x - 1), on="x", **mode)
+    assert "on demand" not in ds.explain() and "lifted to" not in ds.explain()
+    assert outcomes(ds) == ["ValueError", *({"x": math.sqrt(i - 1), "y": i} for i in range(1, 500))]
+
+
+def test_a_pure_functions_state_restores_with_any_workers():
+    def build(calls):
+        return gp.Dataset.range(20).map(lambda x: math.sqrt(x), calls).shuffle(20, seed=0).batch(3)
+
+    assert assert_resumes(lambda: build(3), lambda: build(None)) == assert_resumes(
+        lambda: build(None), lambda: build(3)
+    )
+
+
+def test_numbers_made_from_text_are_on_the_pipelines_device(device):
+    ds = gp.Dataset.from_tensor_slices(["a", "bc"]).to_device(device)
+    for function in (lambda text: len(text), gp.hash_bucket(4)):
+        assert device_of(next(iter(ds.map(function).batch(2)))).startswith(device)
 
 
 @every_mode

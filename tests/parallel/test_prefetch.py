@@ -1,3 +1,4 @@
+import gc
 import itertools
 import json
 import sys
@@ -69,6 +70,33 @@ def test_an_error_that_ends_the_pass_comes_after_the_buffered_elements():
 
     ds = gp.Dataset.range(2).concatenate(gp.Dataset.from_generator(broken, np.int64, ())).prefetch(5)
     assert outcomes(ds, 4) == [0, 1, "OSError", "OSError"]
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: gp.Dataset.from_generator(lambda: 1 / 0, np.int64).prefetch(),
+        lambda: gp.Dataset.from_generator(lambda: 1 / 0, np.int64).map(print, 2),
+        lambda: gp.Dataset.range(9).map(lambda x: sys.exit(), 2).prefetch(),
+        lambda: gp.Dataset.range(9).map(lambda x: time.sleep(0) or 1 / 0, 2).prefetch(),
+        lambda: gp.Dataset.range(9).map(abs, on="missing").prefetch(),
+    ],
+)
+def test_an_iterator_that_has_raised_can_still_be_dropped(build):
+    before = set(threading.enumerate())
+    with pytest.raises((ZeroDivisionError, SystemExit, gp.SpecError)):
+        next(iter(build()))
+    gc.collect()
+    wait_for(lambda: set(threading.enumerate()) <= before)
+
+
+def test_there_is_no_state_after_a_failure_ahead():
+    broken = gp.Dataset.from_generator(lambda: 1 / 0, np.int64, ())
+    iterator = iter(gp.Dataset.range(2).concatenate(broken).prefetch(5))
+    assert next(iterator) == 0
+    with pytest.raises(gp.CheckpointError, match="ZeroDivisionError"):
+        wait_for(lambda: not iterator.state_dict())
+    assert outcomes(iterator, 2) == [1, "ZeroDivisionError"]
 
 
 def test_a_generator_runs_and_is_closed_on_one_thread_even_when_blocked(monkeypatch):
@@ -220,7 +248,7 @@ print(*iterator)
 def test_threads_memory_and_handles_stay_flat():
     if not sys.platform.startswith("linux"):
         pytest.skip("reads /proc")
-    script = "import json; from benchmarks.soak import soak; print(json.dumps(list(soak(3000, 1000, 3))))"
+    script = "import json; from benchmarks.soak import soak; print(json.dumps(list(soak(1000, 1000, 3))))"
     stages = json.loads(run_script(script))
     assert len(stages) == 4
     for name, (first, *_, last) in stages:

@@ -13,7 +13,7 @@ from gpupipe.core.node import walk
 from gpupipe.devices.device import Scope
 from gpupipe.devices.registry import get_device
 from gpupipe.ops.collector import structure_error
-from gpupipe.ops.parallel.feeder import Feeder
+from gpupipe.ops.parallel.feeder import Feeder, refuse_state_after
 from gpupipe.ops.parallel.pool import Pool, Task
 from gpupipe.ops.per_element import PerElement
 from gpupipe.ops.reader import Reader
@@ -105,8 +105,10 @@ class ParallelCursor(StagedCursor):
     def state(self) -> State:
         state, feeder = super().state(), self._feeder
         with feeder.paused():
-            done = [chunk for task in feeder.items for chunk in self._checked(self._pool.results(task), task.position)]
-            staged = [*state.get("staged", ()), *done]
+            staged = list(state.get("staged", ()))
+            for task in feeder.items:
+                staged += self._checked(self._pool.wait(task), task.position)
+                refuse_state_after(task.failure)
             return {**state, "input": feeder.input.state(), "position": feeder.position, "staged": staged}
 
     def close(self) -> None:

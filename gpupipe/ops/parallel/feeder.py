@@ -7,9 +7,10 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
 from gpupipe.core.cursor import Cursor
+from gpupipe.core.errors import CheckpointError
 from gpupipe.core.signals import Cancelled, CancelScope, Signal
 
 # A call that has taken this long counts as blocked: `close` does not wait for it, and its thread cleans up later.
@@ -24,6 +25,21 @@ class _Sized(Protocol):
 
 
 Item = TypeVar("Item", bound=_Sized)
+
+
+def raise_once(holder: object, attribute: str) -> NoReturn:
+    """Raise a stored failure, and leave a stand-in for it.
+
+    Its traceback will refer to the iterator. Kept here, where a thread can reach it, it would keep that alive for ever.
+    """
+    failure = getattr(holder, attribute)
+    setattr(holder, attribute, RuntimeError(f"this pass has already ended with {failure!r}"))
+    raise failure
+
+
+def refuse_state_after(failure: BaseException | None) -> None:
+    if failure is not None:
+        raise CheckpointError(f"the pass failed while it read ahead, so it has no state: {failure!r}") from failure
 
 
 class Feeder(ABC, Generic[Item]):
@@ -127,7 +143,7 @@ class Feeder(ABC, Generic[Item]):
         if self.items:
             return self.items[0]
         if self._failure is not None:
-            raise self._failure
+            raise_once(self, "_failure")
         return None
 
     def pop(self) -> None:
@@ -142,8 +158,7 @@ class Feeder(ABC, Generic[Item]):
         self._paused = True
         try:
             with self._reading:
-                if self._failure is not None:
-                    raise self._failure
+                refuse_state_after(self._failure)
                 yield
         finally:
             self._paused = False

@@ -4,6 +4,7 @@ Forking the user's own process is unsafe once it has threads or CUDA, and a new 
 slow. This one is started afresh, runs none of the user's code and starts no thread, so its forks are safe and quick.
 """
 
+import gc
 import importlib
 import os
 import selectors
@@ -24,6 +25,7 @@ def serve(descriptor: int) -> None:
 
     When a lifeline closes, as all do if the parent dies, its worker is killed and the exit code is sent back.
     """
+    importlib.import_module("gpupipe.ops.random_map")  # and with it numpy.random, which every worker seeds
     requests = socket.socket(fileno=descriptor)
     selector = selectors.DefaultSelector()
     selector.register(requests, selectors.EVENT_READ)
@@ -51,6 +53,8 @@ def _launch(requests: socket.socket, selector: selectors.BaseSelector) -> bool:
             with suppress(Exception):  # the worker will report it
                 importlib.import_module(name)
     lifeline = socket.socket(fileno=descriptors.pop(0))
+    # A collection in the worker would otherwise write to, and so copy, every page of objects that it inherits.
+    gc.freeze()
     try:
         worker = os.fork()
     except OSError:

@@ -15,7 +15,7 @@ from gpupipe.devices.cpu.pool import cpu_count
 from gpupipe.devices.device import Scope
 from gpupipe.devices.joining import concatenate
 from gpupipe.devices.registry import CPU
-from gpupipe.ops.parallel.feeder import BLOCKED_SECONDS
+from gpupipe.ops.parallel.feeder import BLOCKED_SECONDS, raise_once
 from gpupipe.ops.parallel.tuning import Stride, WorkerCount
 from gpupipe.ops.per_element import Job
 from gpupipe.ops.rowwise import Transform, on_component
@@ -107,17 +107,19 @@ class Pool:
         elif self._process != os.getpid():
             raise RuntimeError("this iterator's workers did not survive the fork; call iter(dataset) again")
 
-    def results(self, task: Task) -> Sequence[Chunk]:
+    def wait(self, task: Task) -> Sequence[Chunk]:
+        """Its results, which are none if it has a failure."""
         if task.results is None:
             self._done.wait_until(lambda: task.results is not None)
-        if task.failure is not None:
-            raise task.failure
         return task.results or ()
 
     def deliver(self, task: Task) -> Sequence[Chunk]:
-        """Like `results`, for a consumer that needs them now; its waits decide the number of workers."""
+        """Like `wait`, for a consumer that needs them now; its waits decide the number of workers."""
         started = time.perf_counter()
-        results = self.results(task)
+        results = self.wait(task)
+        if task.failure is not None:
+            self.close()
+            raise_once(task, "failure")
         if results:
             now = time.perf_counter()
             self._workers.record(sum([chunk.rows for chunk in results]), now - started, now)

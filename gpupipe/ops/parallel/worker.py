@@ -18,7 +18,18 @@ from gpupipe.ops.parallel.pickling import loads, portable
 from gpupipe.ops.rowwise import Transform
 
 # Slow to import and safe to fork. Once a worker has needed one, later workers are born with it.
-PRELOADABLE = ("torch", "torchvision", "PIL.Image", "cv2", "scipy", "sklearn", "pandas", "datasets", "transformers")
+PRELOADABLE = (
+    "torch",
+    "torchvision",
+    "PIL.Image",
+    "cv2",
+    "scipy",
+    "sklearn",
+    "pandas",
+    "numba",
+    "datasets",
+    "transformers",
+)
 
 
 def work(descriptors: Sequence[int]) -> None:
