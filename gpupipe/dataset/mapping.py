@@ -17,6 +17,8 @@ class Mapping(DatasetBase):
         map_func: Callable[..., Any] | MapOperation,
         num_parallel_calls: int | None = None,
         deterministic: bool | None = None,
+        synchronous: bool | None = None,
+        use_unbounded_threadpool: bool = False,
         name: str | None = None,
         *,
         on: Any = None,
@@ -25,6 +27,7 @@ class Mapping(DatasetBase):
         """`map_func` of each element, or of its component `on`. Order is always kept.
 
         `num_parallel_calls` runs it on that many threads, or with `processes`, in worker processes.
+        tf.data's other scheduling options are accepted and change nothing.
         """
         options = parallel_options("map", num_parallel_calls, processes)
         if isinstance(map_func, MapOperation):
