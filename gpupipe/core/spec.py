@@ -38,6 +38,7 @@ class TensorSpec:
 
     shape: Shape
     dtype: np.dtype
+    is_list = False
 
     def __init__(self, shape: Any, dtype: Any = np.float32, name: str | None = None) -> None:
         object.__setattr__(self, "shape", as_shape(shape))
@@ -100,3 +101,10 @@ def _common_leaf(subject: str, first: Any, second: Any) -> Any:
         return type(first)(None, first.dtype)
     sizes = [a if a == b else None for a, b in zip(first.shape, second.shape, strict=True)]
     return type(first)(sizes, first.dtype)
+
+
+def list_spec(dtype: Any) -> TensorSpec:
+    """A component that its file declares to be a list. `batch` makes a `Ragged` of it, and of nothing else."""
+    spec = TensorSpec((None,), dtype)
+    object.__setattr__(spec, "is_list", True)
+    return spec

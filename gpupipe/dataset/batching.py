@@ -8,6 +8,7 @@ import numpy as np
 from gpupipe.core import nest
 from gpupipe.core.arguments import function, integer
 from gpupipe.core.node import UNKNOWN_SPEC
+from gpupipe.core.values import PlaceholderUsed
 from gpupipe.dataset.base import DatasetBase
 from gpupipe.ops.batch import Batch, Rebatch
 from gpupipe.ops.bucket import BucketBatch
@@ -30,7 +31,16 @@ class Batching(DatasetBase):
     ) -> Self:
         """Stack every `batch_size` elements along a new first axis."""
         size = integer("batch", "batch_size", batch_size, minimum=1)
+        if any(lists := self._declared_lists()):
+            fixed = tuple(not is_list for is_list in lists)
+            return self._of(RaggedBatch(self.node, size, bool(drop_remainder), fixed=fixed, name=name))
         return self._of(Batch(self.node, size, bool(drop_remainder), name=name))
+
+    def _declared_lists(self) -> list[bool]:
+        try:
+            return [getattr(leaf, "is_list", False) for leaf in nest.flatten(static_spec(self.node))[0]]
+        except PlaceholderUsed:
+            return []
 
     def padded_batch(
         self,
@@ -71,7 +81,9 @@ class Batching(DatasetBase):
         if not sizes:
             raise ValueError("rebatch needs at least one batch_size")
         if len(set(sizes)) == 1:
-            return self.unbatch().batch(sizes[0], drop_remainder, name=name)
+            rows: Any = self.unbatch()
+            leaves_none = rows.node.rows_each is not None and rows.node.rows_each % sizes[0] == 0
+            return rows.batch(sizes[0], drop_remainder or leaves_none, name=name)
         return self._of(Rebatch(self.unbatch().node, max(sizes), bool(drop_remainder), sizes, name=name))
 
     def bucket_by_sequence_length(

@@ -142,6 +142,12 @@ class Pile:
                     continue
                 store = self._stores[index] = self._value_store(load_in_place(store.view()))
             column = load_in_place(column)
+            if column.device != (held := store.view()).device:
+                # Some rows are on the GPU and some only bound for it, as after a restore.
+                device = self._devices[index]
+                column = load_column(bound_for(column, device))
+                if held.device != device:
+                    store = self._stores[index] = self._value_store(load_column(bound_for(held, device)))
             if not store.append(column):
                 store = self._stores[index] = _ObjectStore(store.view())
                 store.append(column)

@@ -59,6 +59,8 @@ class SampleFromDatasets(_Choosing):
         if isinstance(self.weights, Node):
             return UNKNOWN_CARDINALITY
         counts = [source.cardinality for source, weight in zip(self.sources, self.weights, strict=True) if weight]
+        if len(counts) == 1:
+            return counts[0]
         endless = [count == INFINITE_CARDINALITY for count in counts]
         return INFINITE_CARDINALITY if (all if self.stop_on_empty else any)(endless) else UNKNOWN_CARDINALITY
 

@@ -1,6 +1,5 @@
 """Calling a user's function for every element of a chunk: lifted where it can be, else one by one."""
 
-import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +13,7 @@ from gpupipe.core.columns import Dense
 from gpupipe.core.errors import SpecError, with_position
 from gpupipe.core.node import UNKNOWN_SPEC
 from gpupipe.devices.loading import load, load_on_host
-from gpupipe.devices.registry import get_device
+from gpupipe.ops.calls import Calls
 from gpupipe.ops.collector import Collector
 from gpupipe.tracing.lifting import Lifter
 from gpupipe.tracing.purity import impurity
@@ -69,19 +68,13 @@ def device_of_chunk(chunk: Chunk) -> str:
     return next((column.device for column in chunk.columns if column.device != HOST), HOST)
 
 
-def calls(function: Callable[..., Any], chunk: Chunk) -> Callable[[], Any]:
-    """Each call of the result calls `function` on the next element of a loaded chunk."""
-    mapper: Any = itertools.starmap if nest.is_spread(chunk.structure) else map
-    return mapper(function, chunk.arguments()).__next__
-
-
 class ElementFunction:
     """One pass's use of a function."""
 
     def __init__(self, function: Callable[..., Any], operation: str) -> None:
         self._function = function
         self._operation = operation
-        self._collectors: dict[str, Collector] = {}
+        self.per_element = Calls(function, operation)
         lifts = not isinstance(function, ChunkFunction) and is_pure(function)
         self._lifter = Lifter(function) if lifts else None
 
@@ -102,16 +95,6 @@ class ElementFunction:
                 result.error = with_position(result.error, self._operation, position)
             position += result.rows
         return results
-
-    def per_element(self, chunk: Chunk, position: int) -> Sequence[Chunk]:
-        name = device_of_chunk(chunk)
-        if name not in self._collectors:
-            self._collectors[name] = Collector(self._operation, name)
-        pull, positions = calls(self._function, load(chunk)), range(position, position + chunk.rows)
-        if name == HOST:
-            return self._collectors[name].collect(pull, positions)
-        with get_device(name).active():
-            return self._collectors[name].collect(pull, positions)
 
     def scalars(self, chunk: Chunk, position: int, kinds: str, wanted: str) -> list[np.ndarray | Chunk]:
         """For predicates and keys: runs of one number an element, on the host, and failures between them.

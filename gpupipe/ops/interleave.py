@@ -16,7 +16,7 @@ from gpupipe.core.values import NestedDataset
 from gpupipe.devices.joining import concatenate
 from gpupipe.devices.loading import load
 from gpupipe.ops import expansion
-from gpupipe.ops.function import calls
+from gpupipe.ops.calls import calls
 from gpupipe.ops.prefetch import Prefetch
 from gpupipe.ops.reader import Reader
 from gpupipe.sources.table import Table

@@ -15,7 +15,7 @@ from gpupipe.core.values import common_dtype
 from gpupipe.devices.loading import load_column
 from gpupipe.devices.registry import get_device
 from gpupipe.ops.batch import Batch, check_arrays, stack_rows
-from gpupipe.ops.collector import column_of
+from gpupipe.ops.slots import column_of
 
 
 class RaggedBatch(Batch):

@@ -10,6 +10,7 @@ from gpupipe.core.columns import Rows
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, StagedCursor, State, placed
 from gpupipe.core.node import Node
+from gpupipe.core.signals import check_cancelled
 from gpupipe.devices.loading import load
 from gpupipe.devices.registry import get_device
 
@@ -74,6 +75,7 @@ class Reader(StagedCursor):
         return max(demand, self._pace.rows) if self.pure else demand
 
     def produce(self, max_rows: int) -> Sequence[Chunk] | None:
+        check_cancelled()
         if max_rows == 1 and not self.pure:
             chunk = self._cursor.read(1)
             return None if chunk is None else (load(chunk) if self._loaded else chunk,)
@@ -90,6 +92,7 @@ class Reader(StagedCursor):
 
 def read_in_bulk(cursor: Cursor, previous: Chunk | None, limit: int, device: str) -> Chunk | None:
     """The next of `limit` rows that are all wanted: at once if they are only ids, else in modest chunks."""
+    check_cancelled()
     if previous is None or previous.error:
         return cursor.read(min(limit, _FIRST_DEMAND_ROWS))
     lasting = [column for column in previous.columns if isinstance(column, Rows) and column.base.lasting]

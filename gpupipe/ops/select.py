@@ -53,14 +53,14 @@ class _SkipCursor(CountingCursor[Skip]):
         chunk = None
         while (left := self.node.count - self.position) > 0:
             chunk = self.counted(read_in_bulk(self.input, chunk, left, self.node.device))
-            if chunk is None or _loses_count(chunk):
+            if chunk is None or loses_count(chunk):
                 return chunk
         return self.input.read(max_rows)
 
 
-def _loses_count(chunk: Chunk) -> bool:
-    """An element's own error goes with the element, but a damaged file may hide any number of others."""
-    return isinstance(chunk.error, DataLossError | OSError)
+def loses_count(chunk: Chunk) -> bool:
+    """An element's own error goes with the element, but a damaged file or a dead generator may hide many more."""
+    return isinstance(chunk.error, DataLossError | OSError) or getattr(chunk.error, "ends_input", False)
 
 
 class Shard(Selection):
@@ -87,7 +87,7 @@ class _ShardCursor(CountingCursor[Shard]):
         while True:
             first = (self.node.index - self.position) % step
             chunk = self.counted(self.input.read(first + (max_rows - 1) * step + 1))
-            if chunk is None:
-                return None
+            if chunk is None or loses_count(chunk):
+                return chunk
             if first < chunk.rows:
                 return chunk.take(range(first, chunk.rows, step))

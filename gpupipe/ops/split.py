@@ -9,7 +9,7 @@ from gpupipe.core.cursor import Cursor, State
 from gpupipe.core.node import walk
 from gpupipe.core.permutation import Permutation
 from gpupipe.ops.filter import keep
-from gpupipe.ops.select import Selection
+from gpupipe.ops.select import Selection, loses_count
 from gpupipe.ops.unary import CountingCursor
 
 _MOST_ROWS = 1 << 18
@@ -62,7 +62,7 @@ class _SplitCursor(CountingCursor[Split]):
             wanted = np.flatnonzero(belong)
             rows = int(wanted[max_rows - 1]) + 1 if len(wanted) >= max_rows else len(belong)
             chunk = self.counted(self.input.read(rows or 1))
-            if chunk is None or not rows:
+            if chunk is None or not rows or loses_count(chunk):
                 return chunk
             if kept := keep(chunk, belong[: chunk.rows]):
                 return kept[0]

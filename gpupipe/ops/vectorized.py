@@ -13,7 +13,8 @@ from gpupipe.core.values import as_value, owned
 from gpupipe.devices.loading import load
 from gpupipe.devices.registry import get_device
 from gpupipe.ops.batch import stack_rows
-from gpupipe.ops.function import ChunkFunction, calls, device_of_chunk
+from gpupipe.ops.calls import calls
+from gpupipe.ops.function import ChunkFunction, device_of_chunk
 from gpupipe.tracing.purity import impurity
 
 

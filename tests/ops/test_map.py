@@ -73,3 +73,13 @@ def test_a_predicate_must_give_one_bool():
 def test_buffered_named_tuples_come_back_as_their_class():
     seen = assert_resumes(lambda: Dataset.range(6).map(opaque(lambda x: Pair(x, str(x)))).shuffle(3))
     assert {type(element) for element in seen} == {Pair}
+
+
+@pytest.mark.parametrize("select", [lambda d: d.skip(5), lambda d: d.shard(2, 0), lambda d: d.split([0.001, 0.999])[0]])
+def test_a_generator_that_dies_among_dropped_elements_is_not_a_short_pass(select):
+    def dying():
+        yield 0
+        raise KeyError("lost")
+
+    with pytest.raises(KeyError):
+        list(select(Dataset.from_generator(dying, np.int64)))

@@ -84,7 +84,7 @@ def random_step(rng, dataset, items):
             dataset.take_while(wrap(lambda x: x % 23 != 22)),
             list(itertools.takewhile(lambda x: x % 23 != 22, items)),
         ),
-        "take": lambda: (dataset.take(a * b), items[: a * b]),
+        "take": lambda: (dataset.take(a * b + 5), items[: a * b + 5]),
         "skip": lambda: (dataset.skip(a), items[a:]),
         "shard": lambda: (dataset.shard(a, b % a), items[b % a :: a]),
         "repeat": lambda: (dataset.repeat(a % 3), items * (a % 3)),
@@ -99,7 +99,7 @@ def random_step(rng, dataset, items):
             Dataset.zip(dataset, dataset.skip(1)).map(lambda x, y: x + 2 * y),
             [x + 2 * y for x, y in itertools.pairwise(items)],
         ),
-        "concatenate": lambda: (dataset.concatenate(dataset.take(a)), items + items[:a]),
+        "concatenate": lambda: (dataset.concatenate(dataset.take(a + 5)), items + items[: a + 5]),
         "scan": lambda: (
             dataset.scan(0, wrap(lambda total, x: (total + x, total))),
             list(itertools.accumulate(items, initial=0))[:-1],

@@ -16,6 +16,8 @@ from gpupipe.devices.cpu import memory
 from gpupipe.devices.cpu.copies import gather_into, pad_into
 from gpupipe.devices.device import Device
 
+_COMPILED_FROM_TEXTS = 256
+
 
 class CpuDevice(Device):
     name = HOST
@@ -26,9 +28,9 @@ class CpuDevice(Device):
         return column if column.device == HOST else as_rows(column).on(HOST)
 
     def gather(self, columns: Sequence[Rows]) -> list[Column]:
-        return [regroup(self._gather(*rows.base.resolve(rows.ids)), rows.group) for rows in columns]
+        return [regroup(self._gather(*rows.base.resolve(rows.ids), bool(rows.group)), rows.group) for rows in columns]
 
-    def _gather(self, base: Column, ids: Ids) -> Column:
+    def _gather(self, base: Column, ids: Ids, grouped: bool) -> Column:
         if base.device != HOST:
             from gpupipe.devices.registry import get_device
 
@@ -39,6 +41,10 @@ class CpuDevice(Device):
             return Dense(out)
         if isinstance(base, Jagged):
             starts, lengths = base.spans(ids)
+            if grouped and base.text and len(ids) >= _COMPILED_FROM_TEXTS and base.values.flags.c_contiguous:
+                from gpupipe.devices.cpu.text_kernels import texts_at
+
+                return Dense(texts_at(base.values, starts, lengths))
             offsets = offsets_of(lengths)
             return Jagged(self.pad(base, starts, lengths, offsets, None), offsets, base.text)
         if isinstance(base, Objects):
