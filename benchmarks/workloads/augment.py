@@ -154,7 +154,7 @@ def dali(folder):
     @pipeline_def
     def build():
         pixels, numbers = fn.external_source(gathered, num_outputs=2, cycle="quiet", layout=["HWC", ""])
-        top, left = fn.random.uniform(range=(0, 1)), fn.random.uniform(range=(0, 1))
+        top, left = (fn.random.uniform(values=np.linspace(0, 1, 2 * PADDING + 1).tolist()) for _ in range(2))
         window = {"crop": (SIDE, SIDE), "crop_pos_y": top, "crop_pos_x": left, "mirror": fn.random.coin_flip()}
         return fn.crop_mirror_normalize(pixels, mean=MEAN.tolist(), std=STD.tolist(), **window), numbers
 

@@ -52,8 +52,8 @@ def find_images(operation: str, column: Column) -> Found:
         return _in_array(loaded.array, shape[:-3])
     arrays = _elements(column)
     for array in arrays:
-        if not isinstance(array, bytes) and not hasattr(array, "ndim"):
-            raise not_one_array(operation, f"a {type(array).__name__}")
+        if not isinstance(array, bytes):
+            _check_array(operation, array)
         check_image(operation, getattr(array, "shape", ()), getattr(array, "dtype", np.dtype(bytes)))
     first = arrays[0]
     if len(arrays) == 1 and first.ndim > 3:
@@ -62,6 +62,11 @@ def find_images(operation: str, column: Column) -> Found:
         raise Unlike
     height, width = np.array([array.shape[:2] for array in arrays]).T
     return Found(list(arrays), (), height, width, first.shape[2], first.dtype.newbyteorder("="))
+
+
+def _check_array(operation: str, element: Any) -> None:
+    if not hasattr(element, "ndim"):
+        raise SpecError(f"{operation} takes arrays, not a {type(element).__name__}; apply it before they are grouped")
 
 
 def _in_array(array: Array, leading: tuple[int, ...]) -> Found:
@@ -78,7 +83,9 @@ def find_files(column: Column) -> tuple[Sequence[bytes], tuple[int, ...]]:
     if all(isinstance(element, bytes) for element in elements):
         return elements, ()
     for element in elements:
-        check_encoded(getattr(element, "dtype", np.dtype(bytes)))
+        if not isinstance(element, bytes):
+            _check_array("decode", element)
+            check_encoded(element.dtype)
     if len({np.shape(element) for element in elements}) > 1:
         raise Unlike
     return [data for element in elements for data in element.flat], elements[0].shape

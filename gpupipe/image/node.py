@@ -12,10 +12,11 @@ from gpupipe.image.checks import result_spec
 from gpupipe.image.inputs import count_images
 from gpupipe.image.program import Program
 from gpupipe.image.steps import ChannelsFirst, Decode, step_from
-from gpupipe.ops.rowwise import Rowwise, Transform, on_component
+from gpupipe.ops.fusable import Fusable
+from gpupipe.ops.rowwise import Transform, on_component
 
 
-class ImageMap(Rowwise):
+class ImageMap(Fusable):
     # Each is a `Step.described()`.
     steps: tuple[tuple[Any, ...], ...]
     # One for each random step, in order.

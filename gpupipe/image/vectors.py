@@ -7,6 +7,8 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
+from gpupipe.image import halves
+
 INT8, INT32 = ir.IntType(8), ir.IntType(32)
 _FLOATS = {"float32": ir.FloatType(), "float64": ir.DoubleType()}
 
@@ -104,14 +106,11 @@ class Vectors:
         return double if work == "float64" else self.builder.fptrunc(double, _FLOATS[work])
 
     def to_work(self, vector: Any, dtype: str, work: str) -> Any:
-        builder, kind, single = self.builder, _like(vector, _FLOATS[work]), _like(vector, ir.FloatType())
+        builder, kind = self.builder, _like(vector, _FLOATS[work])
         if "int" in dtype:
             return (builder.uitofp if dtype.startswith("u") else builder.sitofp)(vector, kind)
-        if dtype == "float16":
-            vector = builder.fpext(builder.bitcast(vector, _like(vector, ir.HalfType())), single)
-        elif dtype == "bfloat16":
-            bits = builder.zext(vector, _like(vector, INT32))
-            vector = builder.bitcast(builder.shl(bits, self.splat(INT32(16), kind.count)), single)
+        if dtype in halves.WIDEN:
+            vector = halves.WIDEN[dtype](builder, builder.zext(vector, _like(vector, INT32)))
         return vector if vector.type == kind else builder.fpext(vector, kind)
 
     def from_work(self, vector: Any, dtype: str) -> Any:
@@ -125,14 +124,4 @@ class Vectors:
             return self.call(f"llvm.fpto{sign}i.sat.{_suffix(kind)}.{_suffix(vector.type)}", kind, whole)
         if dtype != "float64" and vector.type.element == ir.DoubleType():
             vector = builder.fptrunc(vector, _like(vector, ir.FloatType()))
-        if dtype == "float16":
-            return builder.bitcast(builder.fptrunc(vector, _like(vector, ir.HalfType())), kind)
-        return builder.trunc(self._bfloat16(vector), kind) if dtype == "bfloat16" else vector
-
-    def _bfloat16(self, vector: Any) -> Any:
-        builder = self.builder
-        one, shift, half, nan = (self.splat(INT32(value), vector.type.count) for value in (1, 16, 0x7FFF, 0x7FC0))
-        bits = builder.bitcast(vector, _like(vector, INT32))
-        odd = builder.and_(builder.lshr(bits, shift), one)
-        rounded = builder.lshr(builder.add(bits, builder.add(half, odd)), shift)
-        return builder.select(builder.fcmp_unordered("uno", vector, vector), nan, rounded)
+        return builder.trunc(halves.NARROW[dtype](builder, vector), kind) if dtype in halves.NARROW else vector

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from gpupipe.core.node import Node
-from gpupipe.image.node import ImageMap
+from gpupipe.ops.fusable import Fusable
 from gpupipe.ops.map import Map
 from gpupipe.ops.select import Selection
 from gpupipe.ops.shuffle import Shuffle
@@ -25,7 +25,7 @@ class Planner:
     def __call__(self, node: Node) -> Node:
         if node not in self._planned:
             planned = node.map_inputs(self)
-            self._planned[node] = planned.fused() if isinstance(planned, ImageMap) else self._select_first(planned)
+            self._planned[node] = planned.fused() if isinstance(planned, Fusable) else self._select_first(planned)
         return self._planned[node]
 
     def _select_first(self, node: Node) -> Node:
@@ -41,7 +41,7 @@ class Planner:
 
     def _runs_later(self, before: Node, selection: Node) -> bool:
         # A sliding buffer raises errors as they arrive, so moving a map would move its errors.
-        if isinstance(before, Map | ImageMap) and isinstance(selection, Shuffle) and not selection.is_full:
+        if isinstance(before, Map | Fusable) and isinstance(selection, Shuffle) and not selection.is_full:
             return False
         if not isinstance(before, Map):
             return before.can_run_later()

@@ -195,6 +195,18 @@ def test_the_pixel_limit_is_checked_before_allocating():
 def test_decode_refuses_pixels():
     with pytest.raises(gp.SpecError, match="read_file"):
         image.decode()(np.zeros((4, 4, 3), np.uint8))
+    assert outcomes(gp.Dataset.from_list([JPEG]).window(1).map(image.decode())) == ["SpecError"]
+
+
+def test_mutated_files_give_an_image_or_a_named_error(recwarn):
+    random, files = np.random.default_rng(0), []
+    for data in list(KINDS.values()) * 12:
+        changed = bytearray(data)
+        changed[random.integers(min(len(data), random.choice([40, 250, 700, len(data)])))] = random.integers(256)
+        files.append(bytes(changed))
+    found = outcomes(mapped(gp.Dataset.from_list(files), image.decode(max_pixels=10**6), image.resize((2, 2))))
+    assert len(found) == len(files)
+    assert {each if isinstance(each, str) else np.shape(each) for each in found} == {"DataLossError", (2, 2, 3)}
 
 
 def test_resumes_around_damaged_files(device):

@@ -85,6 +85,11 @@ def test_a_bad_file_is_named_and_costs_no_other_image(folder, device, damage):
         assert sum(len(batch["label"]) for batch in iterator) == kept
 
 
+def test_ignore_errors_skips_a_bad_file(folder):
+    write(folder, {"b/05.jpg": JPEGS[5][:-100]})
+    assert len(list(gp.Dataset.from_image_folder(folder).map(image.decode(), on="image").ignore_errors())) == 11
+
+
 def test_resumes_at_every_position(folder):
     def build():
         files = gp.Dataset.from_image_folder(folder).shuffle(12)

@@ -1,5 +1,8 @@
 """Both kernels against plain NumPy, and against each other."""
 
+import ctypes
+import mmap
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -109,9 +112,6 @@ def test_any_strides_and_byte_order(device, view):
 
 def test_nothing_outside_the_images_is_read():
     """The images end at pages that cannot be read."""
-    import ctypes
-    import mmap
-
     memory = mmap.mmap(-1, 5 * mmap.PAGESIZE)
     pages = np.frombuffer(memory, np.uint8).reshape(5, -1)
     pages[1:4] = noise(pages[1:4].shape)
@@ -148,3 +148,14 @@ def test_random_resized_crop_falls_back_to_the_middle(device):
     strip = noise((1, 6, 200, 3))
     (result,) = run(strip, image.random_resized_crop((6, 8), scale=(0.9, 1)), device=device)
     assert_same(result, reference.center_crop(strip[0], 6, 8))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_every_16_bit_float_converts_as_in_numpy(dtype):
+    narrow = np.arange(1 << 16, dtype=np.uint16).view(dtype).reshape(1, -1, 4)
+    wide = narrow.astype(np.float32)
+    assert_same(image.normalize(0, 1)(narrow), wide)
+    ties = wide / 2 + np.roll(wide, 1) / 2
+    values = np.concatenate([wide, wide * 3, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
+    assert_same(image.normalize(0, 1, dtype)(values).astype(np.float32), values.astype(dtype).astype(np.float32))
