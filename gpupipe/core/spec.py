@@ -103,8 +103,8 @@ def _common_leaf(subject: str, first: Any, second: Any) -> Any:
     return type(first)(sizes, first.dtype)
 
 
-def list_spec(dtype: Any) -> TensorSpec:
+def list_spec(dtype: Any, item_shape: tuple[int, ...] = ()) -> TensorSpec:
     """A component that its file declares to be a list. `batch` makes a `Ragged` of it, and of nothing else."""
-    spec = TensorSpec((None,), dtype)
+    spec = TensorSpec((None, *item_shape), dtype)
     object.__setattr__(spec, "is_list", True)
     return spec

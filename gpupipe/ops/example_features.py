@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpupipe.core.errors import SpecError
-from gpupipe.core.spec import TEXT, RaggedSpec, TensorSpec, as_dtype
+from gpupipe.core.spec import TEXT, RaggedSpec, TensorSpec, as_dtype, list_spec
 from gpupipe.core.values import as_value
 from gpupipe.ops.example_kernels import BYTES, FLOATS, INTEGERS
 
@@ -69,4 +69,4 @@ class Feature:
     def result_spec(self, group: tuple[int | None, ...]) -> TensorSpec:
         if self.size is not None:
             return TensorSpec((*group, *self.shape), self.spec.dtype)
-        return (RaggedSpec if group else TensorSpec)((*group, None), self.spec.dtype)
+        return RaggedSpec((*group, None), self.spec.dtype) if group else list_spec(self.spec.dtype)

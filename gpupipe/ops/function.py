@@ -35,9 +35,7 @@ class ChunkFunction(ABC):
     def __call__(self, *element: Any) -> Any:
         """For use inside a user's own function."""
         value = element[0] if len(element) == 1 else element
-        (chunk,) = Collector(type(self).__name__).collect(lambda: value, [0])
-        if not chunk.error:
-            (chunk,) = self.apply(chunk)
+        (chunk,) = self.apply(Collector(type(self).__name__).one(value))
         if chunk.error:
             raise chunk.error
         return load(chunk).arguments()[0]

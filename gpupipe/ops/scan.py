@@ -77,7 +77,5 @@ class _ScanCursor(ReadingCursor[Scan]):
             return self._collector.collect(step, range(position, self.position))
 
     def progress(self) -> State:
-        (carried,) = Collector("the state of scan").collect(lambda: self._carried, [self.position])
-        if carried.error:
-            raise carried.error
+        carried = Collector("the state of scan").one(self._carried)
         return {**super().progress(), "carried": carried}

@@ -13,7 +13,7 @@ from gpupipe.core.chunk import Chunk
 from gpupipe.core.columns import Column, Dense, Jagged, Objects
 from gpupipe.core.errors import SpecError
 from gpupipe.core.ragged import Ragged, offsets_of
-from gpupipe.core.spec import RaggedSpec, TensorSpec
+from gpupipe.core.spec import RaggedSpec, TensorSpec, list_spec
 from gpupipe.core.text import encode, text_array
 from gpupipe.devices.joining import concatenate
 
@@ -54,6 +54,8 @@ class _RaggedRows(Objects):
 
 
 def spec_of_column(column: Column) -> Any:
+    if isinstance(column, Jagged) and not column.text:
+        return list_spec(column.values.dtype, column.values.shape[1:])
     return column.row_spec if isinstance(column, _RaggedRows) else column.spec
 
 
