@@ -5,7 +5,7 @@ from gpupipe.core.columns import Column, Dense, Jagged
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, StagedCursor, State
 from gpupipe.core.errors import with_position
-from gpupipe.core.node import UNKNOWN_SPEC, Node, data, tuning
+from gpupipe.core.node import UNKNOWN_SPEC, Node, data, runtime, tuning
 from gpupipe.core.random import Stream, below, uniform
 from gpupipe.devices.loading import load
 from gpupipe.ops.function import ChunkFunction
@@ -32,6 +32,7 @@ __all__ = [
     "below",
     "data",
     "load",
+    "runtime",
     "tuning",
     "uniform",
     "with_position",

@@ -30,5 +30,6 @@ def find_class(path: str) -> type:
 
 
 def fields_of(value: Any) -> dict[str, Any]:
-    """The arguments that make a dataclass instance again."""
-    return {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.init}
+    """The arguments that make a dataclass instance again, without what passes have left in it."""
+    fields = [each for each in dataclasses.fields(value) if each.init and "runtime" not in each.metadata]
+    return {each.name: getattr(value, each.name) for each in fields}

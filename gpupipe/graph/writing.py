@@ -23,6 +23,8 @@ from gpupipe.iteration.codec import StateCodec
 
 # Arrays and lists with more bytes than this go by name.
 MAX_INLINE_BYTES = 16 << 10
+# So do longer tuples, such as the paths of a large image folder.
+MAX_INLINE_TUPLE = 1 << 15
 _SCALAR_BYTES = 8
 _ARRAYS = StateCodec(())
 
@@ -41,8 +43,8 @@ def describe_external(value: Any) -> str:
     """What a supplied value must agree on with the one that was written."""
     if isinstance(value, Ragged):
         return f"a Ragged of {len(value)} rows of {value.dtype.name}"
-    if isinstance(value, list):
-        return f"a list of {len(value)} items"
+    if isinstance(value, list | tuple):
+        return f"a sequence of {len(value)} items"
     if callable(value):
         return "a function or class"
     if hasattr(value, "shape") and hasattr(value, "dtype"):
@@ -86,7 +88,7 @@ class Writer:
     def _encode(self, value: Any, path: str) -> Any:
         if value is None or type(value) in (bool, int, str):
             return value
-        if id(value) in self._chosen or _weight(value) > MAX_INLINE_BYTES:
+        if id(value) in self._chosen or _is_large(value):
             return self._external(value, path)
         for encode in (_constant, self._container, self._description):
             if (encoded := encode(value, path)) is not None:
@@ -158,10 +160,10 @@ def _stream(stream: Stream) -> dict[str, Any]:
     return {key: value for key, value in fields_of(stream).items() if key not in unwanted}
 
 
-def _weight(value: Any) -> int:
-    """Roughly the bytes of an array or a list, counted no further than the limit. Nests are weighed leaf by leaf."""
-    if isinstance(value, tuple | dict | bytes):
-        return 0
+def _is_large(value: Any) -> bool:
+    """A nest is judged leaf by leaf, and a list as a whole."""
+    if isinstance(value, tuple | dict):
+        return len(value) > MAX_INLINE_TUPLE
     total, pending = 0, [value]
     while pending and total <= MAX_INLINE_BYTES:
         part = pending.pop()
@@ -177,4 +179,4 @@ def _weight(value: Any) -> int:
                 pending += part.values() if isinstance(part, dict) else part
         elif isinstance(part, str | bytes):
             total += len(part)
-    return total
+    return total > MAX_INLINE_BYTES

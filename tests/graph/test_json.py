@@ -213,3 +213,26 @@ def test_what_could_not_be_read_is_not_written():
     ):
         with pytest.raises(ValueError, match=message):
             to_json(dataset)
+
+
+@pytest.mark.parametrize("is_input_too", [False, True])
+def test_a_captured_dataset_comes_with_its_function(is_input_too):
+    captured = D.range(3).map(double)
+
+    def expand(_):
+        return captured
+
+    dataset = (captured if is_input_too else D.range(3)).flat_map(expand)
+    needed = externals(dataset)
+    assert set(needed) == ({"double", "expand"} if is_input_too else {"expand"})
+    copy = from_json(to_json(dataset), needed)
+    assert to_json(copy) == to_json(dataset) and listed(copy) == [0, 2, 4] * 3
+
+
+def test_a_function_that_captures_something_else_leaves_the_input_alone():
+    def expanding(captured):
+        return lambda _: captured
+
+    first = D.range(3)
+    copy = from_json(to_json(first.flat_map(expanding(first))), {"FlatMapDataset/function": expanding(D.range(2))})
+    assert listed(copy) == [0, 1] * 3

@@ -95,3 +95,11 @@ def test_names_stay_text_in_dot(name, drawn):
     quoted = r'"(?:[^"\\]|\\.)*"'
     assert re.sub(quoted, "TEXT", dot) == "digraph dataset {\n  node [shape=box];\n  n0 [label=TEXT];\n}\n"
     assert f'label="{drawn}\\nRangeDataset' in dot
+
+
+def test_captured_datasets_are_control_inputs():
+    other = D.range(5).map(abs, name="other")
+    dataset = D.range(2).flat_map(lambda _: other)
+    assert names(dataset) == ["RangeDataset", "RangeDataset_1", "other", "FlatMapDataset"]
+    assert gp.graph.nodes(dataset)[-1].inputs == ("RangeDataset:0", "^other")
+    assert "n2 -> n3 [style=dashed];" in gp.graph.to_dot(dataset)
