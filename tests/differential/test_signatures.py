@@ -7,8 +7,12 @@ import gpupipe as gp
 # tf.data's own runtime has no counterpart here.
 NOT_OFFERED = {"options", "with_options", "sparse_batch"}
 READERS = ["TFRecordDataset", "TextLineDataset", "FixedLengthRecordDataset"]
-# `finalize` has its place.
-DELIBERATE = ["from_generator: name is not argument 5"]
+DELIBERATE = [
+    # `finalize` has that place.
+    "from_generator: name is not argument 5",
+    # It waits for a save on the tf.data service.
+    "load has no wait",
+]
 
 
 def parameters(function):

@@ -17,7 +17,7 @@ D = gp.Dataset
 ROWS = gp.Ragged.from_rows([[1, 2], [], [3, 4, 5], [6]])
 IMAGES = np.arange(4 * 6 * 6 * 3).astype(np.uint8).reshape(4, 6, 6, 3)
 # The engine makes these while it runs. No dataset holds one.
-INTERNAL = {"_Opened", "_WindowPlaceholder", "ChunkTable"}
+INTERNAL = {"_Opened", "_WindowPlaceholder", "ChunkTable", "Turns", "Tasks", "_Agreed", "_Block"}
 
 
 def written(path, content):
@@ -135,11 +135,24 @@ def test_profile_sees_the_same_elements(name, tmp_path):
     assert listed(seen) == listed(dataset)
 
 
+def distributed(folder):
+    return D.range(4).batch(2).apply(gp.distribute("parallel_epochs", num_workers=2))
+
+
+def test_what_is_behind_distribute_is_in_the_graph(tmp_path):
+    """Running it would start Ray."""
+    dataset = distributed(tmp_path)
+    copy = from_json(to_json(dataset))
+    assert [node.op for node in nodes(copy)] == ["RangeDataset", "BatchDataset", "DataServiceDataset"]
+    assert to_json(copy) == to_json(dataset) and len(copy) == 4
+
+
 def test_every_kind_of_node_has_a_pipeline(tmp_path_factory):
+    pytest.importorskip("ray")
     for module in pkgutil.walk_packages(gp.__path__, "gpupipe."):
         if module.name.split(".")[1] in ("ops", "sources", "image", "storage", "iteration", "distributed"):
             importlib.import_module(module.name)
     found = {kind for kind in kinds(Node) if kind.__module__.startswith("gpupipe.") and not inspect.isabstract(kind)}
-    graphs = [nodes(build(tmp_path_factory.mktemp("graph"))) for build in PIPELINES.values()]
+    graphs = [nodes(build(tmp_path_factory.mktemp("graph"))) for build in (*PIPELINES.values(), distributed)]
     covered = {type(entry.node) for graph in graphs for entry in graph}
     assert {kind.__name__ for kind in found - covered} == INTERNAL
