@@ -112,6 +112,16 @@ def test_what_outgrows_a_pinned_slot_goes_in_pieces(double, monkeypatch, residen
     assert double.counts["pinned_bytes"] == 300
 
 
+@pytest.mark.parametrize("resident", [True, False])
+def test_a_saved_dataset(cuda, tmp_path, resident):
+    source = slices({"x": FEATURES[:300], "tokens": TOKENS, "name": [f"row {row}" for row in range(300)]})
+    source.save(tmp_path / "saved", compression="GZIP")
+    loaded, before = gp.Dataset.load(tmp_path / "saved").to_device("cuda", resident), cuda.residents.nbytes
+    found, expected = (dataset.shuffle(300, seed=0).padded_batch(64) for dataset in (loaded, source))
+    assert listed(found) == listed(expected)
+    assert (cuda.residents.nbytes >= before + FEATURES[:300].nbytes + TOKENS.values.nbytes) == resident
+
+
 def test_download(cuda):
     for values in (FEATURES.astype(ml_dtypes.bfloat16), np.zeros((0, 3)), np.array(5)):
         assert_same(cuda.download(cuda.asarray(values)), values)

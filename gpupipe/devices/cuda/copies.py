@@ -60,7 +60,8 @@ def gather(gpu: Gpu, source: Array, ids: "range | Array") -> Array:
     words = out.nbytes // word
     rows = (None, int64(ids.start), _wrapped(ids.step)) if isinstance(ids, range) else (ids, int64(0), int64(0))
     sizes = int64(stride // word), int64(row_bytes // word), int64(words)
-    gpu.launch(kernels.source("gather.cu"), f"gather_{word}", words, out, source.data, *rows, *sizes)
+    origin = source if source.flags.c_contiguous else source.data
+    gpu.launch(kernels.source("gather.cu"), f"gather_{word}", words, out, origin, *rows, *sizes)
     return out
 
 
