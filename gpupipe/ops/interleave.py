@@ -171,6 +171,9 @@ class _InterleaveCursor(StagedCursor):
         if self._used or len(self._slots) == 1 or (None in self._slots and (self._next or not self._input_ended)):
             return ()
         cursors = [run.cursor for run in (*self._slots[self._turn :], *self._slots[: self._turn]) if run]
+        # Impure datasets that run on this thread could tell that they were not read in turns.
+        if any(isinstance(cursor, Reader) and not cursor.pure for cursor in cursors):
+            return ()
         rows = -(-max_rows // (len(cursors) * block)) * block if self.pure else max_rows // len(cursors)
         parts = []
         for cursor in cursors:

@@ -1,3 +1,4 @@
+import itertools
 import threading
 
 import numpy as np
@@ -89,3 +90,9 @@ def test_datasets_as_elements():
 def test_window_size_by_key():
     dataset = Dataset.range(9).group_by_window(lambda x: x % 2, lambda _, w: w.batch(9), None, lambda key: key + 2)
     assert assert_resumes(lambda: dataset) == [[0, 2], [1, 3, 5], [4, 6], [8], [7]]
+
+
+def test_impure_datasets_run_in_turns_under_batch():
+    tickets = itertools.count()
+    dataset = Dataset.range(3).interleave(lambda _: Dataset.range(8).map(lambda _: next(tickets)), 3)
+    assert listed(dataset.batch(24)) == [list(range(24))]
