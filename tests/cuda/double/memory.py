@@ -36,7 +36,7 @@ class Block:
         machine.counts["driver_allocations"] += 1
 
     def register(self):
-        """At each use, because the garbage collector clears weak references to a block that then returns to the pool."""
+        """At each use, because a garbage collection clears weak references to a block that returns to the pool."""
         with machine.lock:
             if len(_addresses) > 2 * len(_blocks) + 64:
                 _addresses[:] = sorted(_blocks.keys())
