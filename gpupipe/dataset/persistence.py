@@ -8,6 +8,7 @@ from gpupipe.core.errors import SpecError
 from gpupipe.core.random import Stream
 from gpupipe.dataset.base import DatasetBase
 from gpupipe.ops.cache import Cache
+from gpupipe.sources.arrays import TensorSlice
 
 
 def _optional_function(operation: str, name: str, value: Any) -> Any:
@@ -40,7 +41,7 @@ class Persistence(DatasetBase):
         name: str | None = None,
     ) -> Self:
         """A saved dataset, from a folder or a URL. `element_spec` and `compression` are only checked."""
-        from gpupipe.sources.saved import read_saved
+        from gpupipe.sources.saved import Load, read_shards, shard_datasets
         from gpupipe.storage.compression import compression_name
         from gpupipe.storage.saved_dataset import location_of, open_dataset
 
@@ -50,7 +51,10 @@ class Persistence(DatasetBase):
             raise SpecError(f"load: {saved.location} has compression {saved.compression}, not {claimed}; leave it out")
         if element_spec is not None:
             saved.check_spec(element_spec)
-        return cls._of(read_saved(saved, _optional_function("load", "reader_func", reader_func), element_spec, name))
+        if reader_func is None:
+            return cls._of(Load.of(saved, None, element_spec, name))
+        shards = TensorSlice(shard_datasets(saved, element_spec), name=name)
+        return cls._of(read_shards(arguments.function("load", "reader_func", reader_func), shards))
 
     def cache(self, filename: Any = "", name: str | None = None, *, version: Any = None) -> Self:
         """Keep the first whole pass for later ones: in memory, or in the folder `filename`.

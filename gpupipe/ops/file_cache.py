@@ -1,13 +1,14 @@
 """`cache(path)` and `snapshot`: a saved dataset that the first whole pass writes and later passes read."""
 
 import errno
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from gpupipe.core.arrays import HOST
 from gpupipe.core.chunk import Chunk
+from gpupipe.core.columns import Column, Objects
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, State
 from gpupipe.core.errors import CheckpointError, DataLossError
@@ -16,7 +17,8 @@ from gpupipe.core.random import Stream
 from gpupipe.ops.reader import Reader
 from gpupipe.ops.shard_ids import ShardIds
 from gpupipe.ops.to_device import ToDevice
-from gpupipe.sources.saved import read_saved
+from gpupipe.sources.saved import Load, read_shards, shard_datasets
+from gpupipe.sources.table import ChunkTable
 from gpupipe.storage.dataset_writer import DatasetWriter
 from gpupipe.storage.fingerprint import Identity, identify
 from gpupipe.storage.generations import MANIFEST, Generations
@@ -33,6 +35,8 @@ class Memo:
         self.identity: Identity | None = None
         self.saved: SavedDataset | None = None
         self.served: Node | None = None
+        # What `reader_func` is given, once there are files. States refer to these by their place.
+        self.shards = Objects([])
 
     def __reduce__(self) -> Any:
         return Memo, (self.written,)
@@ -92,9 +96,18 @@ class FileCache(Node):
         return saved if saved is not None and identity.matches(saved.manifest.get("fingerprint")) else None
 
     def served(self, saved: SavedDataset) -> Node:
-        if self.memo.served is None or self.reader_func is not None:
-            self.memo.served = read_saved(saved, self.reader_func)
+        if self.reader_func is not None:
+            self.memo.served = read_shards(self.reader_func, ChunkTable(Chunk.of(self.tables[0])))
+        self.memo.served = self.memo.served or Load.of(saved)
         return self.memo.served if self.device == HOST else ToDevice(self.memo.served, self.device)
+
+    @property
+    def tables(self) -> Sequence[Column]:
+        if self.reader_func is None:
+            return ()
+        if not self.memo.shards.items and (saved := self.stored()):
+            self.memo.shards.items = shard_datasets(saved)
+        return (self.memo.shards,)
 
     def is_pure(self) -> bool:
         return self.reader_func is None

@@ -8,7 +8,6 @@ from gpupipe.core.chunk import Chunk
 from gpupipe.core.errors import DataLossError
 from gpupipe.core.node import Node, tuning
 from gpupipe.core.values import NestedDataset
-from gpupipe.sources.arrays import TensorSlice
 from gpupipe.sources.table import Table
 from gpupipe.storage.saved_dataset import SavedDataset, open_dataset
 
@@ -49,15 +48,13 @@ class Load(Table):
         return f"{super().explain()}; {stored} are verified when first read"
 
 
-def read_saved(
-    saved: SavedDataset, reader_func: Callable[[Any], Any] | None, spec: Any = None, name: str | None = None
-) -> Node:
-    """The elements, or what `reader_func` makes of a dataset of the shards."""
-    if reader_func is None:
-        return Load.of(saved, None, spec, name)
+def shard_datasets(saved: SavedDataset, spec: Any = None) -> list[NestedDataset]:
     # An empty dataset has one empty shard, which carries the spec.
-    shards = [NestedDataset.of(Load.of(saved, shard, spec)) for shard in range(saved.shard_count or 1)]
-    result = reader_func(NestedDataset.of(TensorSlice(shards, name=name)))
+    return [NestedDataset.of(Load.of(saved, shard, spec)) for shard in range(saved.shard_count or 1)]
+
+
+def read_shards(reader_func: Callable[[Any], Any], shards: Node) -> Node:
+    result = reader_func(NestedDataset.of(shards))
     if not isinstance(result, NestedDataset):
         raise TypeError(f"reader_func must return a gpupipe Dataset, not {type(result).__name__}")
     return result.node

@@ -27,7 +27,7 @@ class Blocks:
     checksums: np.ndarray
     # Both before compression. Only the last block may be shorter.
     size: int
-    block_bytes: int = BLOCK_BYTES
+    block_bytes: int
     codec: Codec | None = None
 
     def __len__(self) -> int:

@@ -18,6 +18,8 @@ from gpupipe.storage.manifest import checksum, count, distrusting, hex_checksum
 from gpupipe.storage.mapped import MappedFile, StoredFile
 
 HEADER_BYTES = 4096
+# Holds the table so far, for a save that may be resumed.
+JOURNAL_SUFFIX = ".journal"
 # A shuffled read decompresses a whole block for one row, so these are small.
 _COMPRESSED_BLOCK_BYTES = 1 << 14
 _ENTRY_BYTES = 16
@@ -59,7 +61,7 @@ class BufferWriter:
         self._block_bytes = BLOCK_BYTES if codec is None else min(rows * (row_bytes or 1), BLOCK_BYTES)
         self._pending = bytearray()
         self._table = bytearray()
-        self._journal = path.with_suffix(".journal")
+        self._journal = path.with_suffix(JOURNAL_SUFFIX)
         self._journalled = 0
         self._stored = 0
         self.size = 0

@@ -55,9 +55,11 @@ class DatasetWriter:
         self._structure: Any = None
         self._columns: list[ColumnWriter] = []
         self._runs: BufferWriter | None = None
+        self._stems: set[str] = set()
         self.rows = 0
 
     def _buffer(self, column: int | str, role: str, row_bytes: int) -> BufferWriter:
+        self._stems.add(f"{column}.{role}")
         return BufferWriter(self.folder / f"{column}.{role}.safetensors", self._codec, self._syncer, row_bytes)
 
     def _start(self, structure: Any) -> None:
@@ -122,6 +124,9 @@ class DatasetWriter:
         if progress["shards"]:
             self._runs = self._buffer("shards", "runs", 16)
             self._runs.resume(progress["shards"])
+        for path in list(self.folder.iterdir()):
+            if path.stem not in self._stems:  # begun after the checkpoint
+                path.unlink()
 
 
 def _readable(column: Column) -> Column:

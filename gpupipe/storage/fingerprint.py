@@ -24,6 +24,8 @@ from gpupipe.storage.forms import byte_pieces, join_texts
 from gpupipe.storage.tree import as_array, library_of
 
 _LONGEST_PATH = 4096
+_BUILT_IN_C = 1 << 8
+_SLOTS = types.MemberDescriptorType, types.GetSetDescriptorType
 _NUMBERS = {int, float, bool, complex, type(None), type(...), type(NotImplemented), range}
 # What Python adds to a class or that changes as a program runs, and says nothing of what the class does.
 _CLASS_CLUTTER = {
@@ -191,7 +193,8 @@ class _Fingerprinter:
                 self.hasher.update(piece.data)
 
     def _node(self, node: Node) -> None:
-        while len(node.inputs) == 1 and node.signature() is None:  # prefetch, to_device and the like
+        # These change how a pipeline runs, but not its elements.
+        while len(node.inputs) == 1 and (node.op == "PrefetchDataset" or node.signature() is None):
             node = node.inputs[0]
         self.add(type(node))
         self._trail.append(node.label)
@@ -240,12 +243,12 @@ class _Fingerprinter:
 
     def _class(self, kind: type) -> None:
         self._put("class", kind.__name__)
-        if user_code.is_library_module(kind.__module__):
+        if user_code.is_library_module(kind.__module__) or kind.__flags__ & _BUILT_IN_C:
             self._put(kind.__module__, user_code.library_version(kind.__module__))
             return
         self.add(kind.__bases__)
         for name, member in sorted(vars(kind).items()):
-            if name not in _CLASS_CLUTTER and not isinstance(member, types.MemberDescriptorType):
+            if name not in _CLASS_CLUTTER and not isinstance(member, _SLOTS):
                 self._add_named(name, member)
 
     def _object(self, value: Any) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpupipe.core.errors import DataLossError
+from gpupipe.storage.buffer_file import JOURNAL_SUFFIX
 from gpupipe.storage.durable import WriterLock, make_folder, new_token, sync
 from gpupipe.storage.manifest import read_manifest, write_manifest
 
@@ -62,6 +63,9 @@ class Generations:
         for path in self.folder.iterdir() if self.folder.is_dir() else ():
             if is_generation(path.name) and path.name != current and path != spare:
                 shutil.rmtree(path, ignore_errors=True)
+            elif path.name == current:
+                for journal in path.glob(f"*{JOURNAL_SUFFIX}"):
+                    journal.unlink()
 
     def release(self, spare: Path | None = None) -> None:
         try:

@@ -188,6 +188,8 @@ def stored_column(entry: dict[str, Any], buffers: dict[str, Buffer], rows: int) 
     usual = spec_from_json(entry["usual"])
     if type(usual) is not TensorSpec or not usual.is_static:
         raise ValueError("a column's usual row has no shape")
+    if entry.keys() != {"layout", "usual", "spec", *buffers}:
+        raise ValueError("a column's files do not fit its layout")
     if entry["layout"] == "dense":
         return StoredDense(buffers["values"], rows, usual)
     values = _Spans(buffers["values"], buffers["offsets"], rows, unit_size(usual))

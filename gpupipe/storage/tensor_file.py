@@ -103,7 +103,7 @@ class TensorFile:
         if len(checksums) != -(-len(self._data) // BLOCK_BYTES):
             raise ValueError(f"it has {self._file.size} bytes, which is not what its header describes")
         bounds = start + np.minimum(np.arange(len(checksums) + 1) * BLOCK_BYTES, len(self._data))
-        self._buffer = WholeBuffer(Blocks(self._file, bounds, checksums, len(self._data)))
+        self._buffer = WholeBuffer(Blocks(self._file, bounds, checksums, len(self._data), BLOCK_BYTES))
         return dict(json.loads(metadata["gpupipe.forms"]))
 
     def _check_spans(self) -> None:
