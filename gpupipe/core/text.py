@@ -22,6 +22,15 @@ class Text(bytes):
         part = bytes.__getitem__(self, index)
         return Text(part) if type(part) is bytes else part
 
+    def __radd__(self, other: str | bytes) -> "Text":
+        return Text(encode(other) + bytes(self)) if isinstance(other, str | bytes) else NotImplemented
+
+    def __str__(self) -> str:
+        return self.decode("utf-8", "surrogateescape")
+
+    def __format__(self, format_spec: str) -> str:
+        return format(str(self), format_spec)
+
     __hash__ = bytes.__hash__
 
 

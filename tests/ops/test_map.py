@@ -65,6 +65,11 @@ def test_text_compares_with_str():
     assert listed(countries.batch(3).map(lambda texts: texts == "Österreich")) == [[False, True, False]]
 
 
+def test_text_formats_as_what_it_says():
+    names = Dataset.from_tensors("é").map(lambda name: (f"{name}.jpg", str(name), "dir/" + name))
+    assert [part.decode() for part in names.get_single_element()] == ["é.jpg", "é", "dir/é"]
+
+
 def test_a_predicate_must_give_one_bool():
     with pytest.raises(gp.SpecError, match="must return one bool"):
         list(Dataset.range(4).batch(2).filter(lambda x: x > 0))
