@@ -11,6 +11,13 @@ from gpupipe.storage.durable import local_path
 from gpupipe.storage.rotation import Rotation
 
 
+def _one_of_several_ranks() -> bool:
+    try:
+        return detect_rank()[1] > 1
+    except ValueError:  # half-set variables are no reason to lose a checkpoint
+        return False
+
+
 class CheckpointManager:
     """Numbered checkpoints in `directory`, of which the newest `max_to_keep` are kept (all, for None)."""
 
@@ -44,7 +51,7 @@ class CheckpointManager:
         """Write the next checkpoint and return its path. When every rank calls this, the first to arrive writes."""
         number = None if checkpoint_number is None else integer("save", "checkpoint_number", checkpoint_number)
         self._turn += 1
-        shared_turn = self._turn if detect_rank()[1] > 1 else None
+        shared_turn = self._turn if _one_of_several_ranks() else None
         return str(self._rotation.save(number, *capture(self.checkpoint), shared_turn))
 
     def restore_or_initialize(self) -> str | None:

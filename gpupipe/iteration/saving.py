@@ -32,7 +32,7 @@ from gpupipe.storage.generations import Generations, is_generation
 from gpupipe.storage.manifest import distrusting
 from gpupipe.storage.progress import progress_bar
 from gpupipe.storage.rotation import Rotation
-from gpupipe.storage.tree import Encoder
+from gpupipe.storage.tree import Encoder, library_of
 
 # Chunks are written this many of a device's chunks at a time, which is enough to share between cores.
 _CHUNKS_AT_ONCE = 4
@@ -47,7 +47,7 @@ class Checkpointing:
         self.rotation = Rotation(local_path("checkpoint_args", directory), max_to_keep, "checkpoint_args")
         self.interval = integer("checkpoint_args", "checkpoint_interval", checkpoint_interval, minimum=1)
         self.counter = np.zeros((), np.int64) if step_counter is None else step_counter
-        if isinstance(self.counter, np.generic) or getattr(self.counter, "shape", None) != ():
+        if library_of(self.counter) != "numpy" or self.counter.shape != ():
             raise TypeError("checkpoint_args: step_counter must be a 0-d integer array, such as np.zeros((), np.int64)")
         if self.counter.dtype.kind not in "iu":
             raise TypeError(f"checkpoint_args: step_counter must hold an integer, not {self.counter.dtype}")

@@ -20,8 +20,9 @@ from gpupipe.ops.to_device import ToDevice
 from gpupipe.sources.saved import Load, read_shards, shard_datasets
 from gpupipe.sources.table import ChunkTable
 from gpupipe.storage.dataset_writer import DatasetWriter
-from gpupipe.storage.fingerprint import Identity, identify
+from gpupipe.storage.fingerprint import identify
 from gpupipe.storage.generations import MANIFEST, Generations
+from gpupipe.storage.identity import Identity
 from gpupipe.storage.manifest import read_manifest
 from gpupipe.storage.saved_dataset import SavedDataset, open_dataset
 
@@ -63,12 +64,15 @@ class FileCache(Node):
     def cardinality(self) -> int:
         return self.source.cardinality if self.reader_func is None else UNKNOWN_CARDINALITY
 
+    def identify(self) -> Identity:
+        """The pipeline's identity as it is now. Lookups use it from then on."""
+        described = FileCache(self.memo.written or self.source, shard_func=self.shard_func)
+        self.memo.identity = identify(described, self.version)
+        return self.memo.identity
+
     @property
     def identity(self) -> Identity:
-        if self.memo.identity is None:
-            described = FileCache(self.memo.written or self.source, shard_func=self.shard_func)
-            self.memo.identity = identify(described, self.version)
-        return self.memo.identity
+        return self.memo.identity or self.identify()
 
     @property
     def folder(self) -> Path:
@@ -76,12 +80,11 @@ class FileCache(Node):
 
     def stored(self) -> SavedDataset | None:
         """The finished cache, if it is this pipeline's."""
-        if self.memo.saved is None:
+        if self.memo.saved is None and Path(self.path).is_dir():
             self.memo.saved = self._open_files()
         return self.memo.saved
 
     def _open_files(self) -> SavedDataset | None:
-        identity = self.identity
         try:
             manifest = read_manifest(self.folder / MANIFEST, "dataset")
         except (FileNotFoundError, NotADirectoryError):
@@ -89,6 +92,7 @@ class FileCache(Node):
         if "fingerprint" not in manifest:
             problem = "this is a saved dataset, which a cache must not replace; choose another path"
             raise FileExistsError(errno.EEXIST, problem, str(self.folder))
+        identity = self.identity
         try:
             saved = open_dataset(str(self.folder)) if identity.matches(manifest["fingerprint"]) else None
         except DataLossError:
@@ -116,7 +120,7 @@ class FileCache(Node):
         return self.reader_func is None and self.stored() is not None
 
     def open(self, context: Context, state: State) -> Cursor:
-        saved = None if "input" in state or context.trial else self.stored()
+        saved = None if "input" in state else self.stored()
         if saved is not None and state.get("digest", saved.digest) == saved.digest:
             return _ServingCursor(self, saved, context, state)
         if "digest" in state and not self._repeats(context):
@@ -186,6 +190,8 @@ class _FillingCursor(Cursor):
 
     def _begin(self) -> None:
         self._may_write = False
+        # Anew, because what the functions capture may have changed since an earlier pass gave up.
+        self._identity = self._node.identify()
         self._generations = Generations(self._node.folder)
         if self._generations.lock.acquire(wait=False):
             self._cleanup.callback(self._generations.release)
@@ -214,8 +220,8 @@ class _FillingCursor(Cursor):
         if chunk is not None:
             writer.append(chunk, self._shard_ids(chunk, writer.rows))
         if chunk is None or writer.rows == self._node.source.cardinality:
-            self._generations.commit(writer.folder, {**writer.finish(), "fingerprint": self._node.identity.record()})
-            self._node.memo.saved = open_dataset(str(self._node.folder))
+            self._generations.commit(writer.folder, {**writer.finish(), "fingerprint": self._identity.record()})
+            self._node.memo.saved = open_dataset(str(self._generations.folder))
             self._stop_writing()
         return chunk
 

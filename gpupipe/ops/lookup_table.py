@@ -130,7 +130,9 @@ class LookupTable:
         return Lookup(self)
 
     def __len__(self) -> int:
-        return len(self.state_dict()["keys"])
+        with self._lock:
+            self._merge()
+            return len(self._keys)
 
     def state_dict(self) -> dict[str, np.ndarray]:
         with self._lock:

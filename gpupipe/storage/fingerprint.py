@@ -1,12 +1,7 @@
 """A digest of everything that decides a pipeline's elements, the same in every process."""
 
-import copyreg
-import dataclasses
-import functools
 import importlib
 import os
-import stat
-import sys
 import types
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -21,9 +16,11 @@ from gpupipe.core.random import Stream
 from gpupipe.core.values import NestedDataset
 from gpupipe.storage import filesystem, user_code
 from gpupipe.storage.forms import byte_pieces, join_texts
+from gpupipe.storage.identity import Identity, stamp_of
 from gpupipe.storage.tree import as_array, library_of
 
 _LONGEST_PATH = 4096
+_MOST_NOTED_FILES = 1000
 _BUILT_IN_C = 1 << 8
 _SLOTS = types.MemberDescriptorType, types.GetSetDescriptorType
 _NUMBERS = {int, float, bool, complex, type(None), type(...), type(NotImplemented), range}
@@ -35,43 +32,16 @@ _CLASS_CLUTTER = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
-class Identity:
-    digest: str
-    # Files whose paths the user's functions hold, with their stamps. They may be inputs, or logs.
-    files: dict[str, str]
-
-    def __str__(self) -> str:
-        return xxhash.xxh3_128_hexdigest(repr((self.digest, sorted(self.files.items()))).encode())
-
-    def record(self) -> dict[str, Any]:
-        """What to store with the elements. A file that changed while they were made is the pipeline's own output."""
-        return {"digest": self.digest, "files": {path: s for path, s in self.files.items() if _stamp(path) == s}}
-
-    def matches(self, record: Any) -> bool:
-        if not isinstance(record, dict) or record.get("digest") != self.digest:
-            return False
-        return isinstance(files := record.get("files"), dict) and files.items() <= self.files.items()
-
-
 def identify(root: Node, version: Any = None, lenient: bool = False) -> Identity:
     """A value that cannot be read, such as a socket, is a `ValueError` unless `version` stands for it or `lenient`."""
     reader = _Fingerprinter(lenient or version is not None)
     try:
         reader.add(version)
         reader.add(root)
+        reader.add_module_members()
     except RecursionError:
         raise ValueError("the pipeline refers to values that are nested too deeply to fingerprint") from None
     return Identity(reader.hasher.hexdigest(), reader.files)
-
-
-def _stamp(path: str | bytes) -> str | None:
-    """The size and time of the local file that this text names, if it names one."""
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    return f"{status.st_size} {status.st_mtime_ns}" if stat.S_ISREG(status.st_mode) else None
 
 
 class _Fingerprinter:
@@ -82,9 +52,10 @@ class _Fingerprinter:
         # Keeps each value alive, so that its id is not used again.
         self._seen: dict[int, tuple[int, Any]] = {}
         self._trail: list[str] = []
-        # The names in the function being read, which are all that it can take from a module.
-        self._names: Sequence[str] | None = None
-        self._modules_read: set[tuple[str, str]] = set()
+        # The user's modules, and every name by which the user's code could take something from one.
+        self._modules: dict[str, types.ModuleType] = {}
+        self._names: set[str] = set()
+        self._in_source = False
 
     def _put(self, *words: object) -> None:
         self.hasher.update(ascii(words).encode())
@@ -108,6 +79,8 @@ class _Fingerprinter:
             self._put(kind.__name__, len(value))
             self.hasher.update(value.encode("utf-8", "surrogatepass") if kind is str else value)
             self._note_files([value])
+            if kind is str and value.isidentifier() and not self._in_source:
+                self._names.add(value)
         elif kind is tuple:
             self._sequence(value)
         elif kind in (set, frozenset):
@@ -170,8 +143,11 @@ class _Fingerprinter:
     def _note_files(self, texts: Iterable[Any]) -> None:
         for text in texts:
             marks: Any = "./" if isinstance(text, str) else b"./"
-            if len(text) < _LONGEST_PATH and (marks[0] in text or marks[1] in text) and (stamp := _stamp(text)):
-                self.files[os.path.abspath(os.fsdecode(text))] = stamp
+            if len(text) < _LONGEST_PATH and (marks[0] in text or marks[1] in text) and (stamp := stamp_of(text)):
+                if self._in_source or len(self.files) >= _MOST_NOTED_FILES:  # inputs, for certain
+                    self._put(stamp)
+                else:
+                    self.files[os.path.abspath(os.fsdecode(text))] = stamp
 
     def _array(self, value: Any) -> None:
         if isinstance(value, np.ma.MaskedArray):
@@ -200,20 +176,21 @@ class _Fingerprinter:
         self._trail.append(node.label)
         parameters = node.parameters(without=("tuning",))
         paths = parameters.pop("paths", None) or getattr(node, "paths", ())
-        self._put([(path, filesystem.stamp(path)) for path in paths])
+        self._put(paths, filesystem.for_each(filesystem.stamp, paths))
+        outer, self._in_source = self._in_source, not node.inputs and bool(node.tables)
         for name, value in parameters.items():
             self._add_named(name, value)
+        self._in_source = outer
         self._trail.pop()
 
     def _function(self, function: types.FunctionType) -> None:
         code = function.__code__
-        outer, self._names = self._names, user_code.names_in(code)
         if user_code.is_library_file(code.co_filename):
             module = function.__globals__.get("__name__")
             self._put(module, code.co_qualname, user_code.library_version(module))
             self.add(code)
-            self._names = None
         else:
+            self._names |= user_code.names_in(code)
             self.add(code)
             for name in user_code.globals_in(code):
                 if name in function.__globals__:
@@ -221,25 +198,28 @@ class _Fingerprinter:
             for name in user_code.user_imports(code, function.__globals__.get("__package__")):
                 with suppress(ImportError):  # `from module import function` names no module
                     self._module(importlib.import_module(name))
-        if not _is_library_export(function):
+        if not user_code.is_library_export(function):
             self._add_all([function.__defaults__, function.__kwdefaults__, vars(function)])
             for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
                 if cell != types.CellType():  # not yet assigned
                     self._add_named(name, cell.cell_contents)
-        self._names = outer
 
     def _module(self, module: types.ModuleType) -> None:
-        name = module.__name__
-        self._put("module", name, user_code.library_version(name))
-        if user_code.is_library_module(name):
-            return
-        members = dict(vars(module))
-        for member in sorted(members) if self._names is None else self._names:
-            if member in members and not member.startswith("__") and (name, member) not in self._modules_read:
-                self._modules_read.add((name, member))
-                self._add_named(member, members[member])
-            elif isinstance(members.get(member), types.ModuleType) and member not in self._trail:
-                self._add_named(member, members[member])
+        self._put("module", module.__name__, user_code.library_version(module.__name__))
+        if not user_code.is_library_module(module.__name__):
+            self._modules[module.__name__] = module
+
+    def add_module_members(self) -> None:
+        """Last, because a module may be handed to any function: what counts is each member that anything names."""
+        done: set[tuple[str, str]] = set()
+        while (
+            due := {(key, name) for key, each in self._modules.items() for name in self._names & vars(each).keys()}
+            - done
+        ):
+            done |= due
+            for key, name in sorted(due):
+                if not name.startswith("__"):
+                    self._add_named(f"{key}.{name}", vars(self._modules[key])[name])
 
     def _class(self, kind: type) -> None:
         self._put("class", kind.__name__)
@@ -252,8 +232,7 @@ class _Fingerprinter:
                 self._add_named(name, member)
 
     def _object(self, value: Any) -> None:
-        outer, self._names = self._names, None
-        parts = _parts_of(value)
+        parts = user_code.parts_of(value)
         if parts is not None:
             self._add_all(parts)
         elif self._lenient:
@@ -263,37 +242,3 @@ class _Fingerprinter:
                 f"cannot fingerprint the {type(value).__name__} in {' > '.join(self._trail[-6:])}, so stored elements "
                 "could be stale without a sign; pass version=..., and change it whenever that value's contents change"
             )
-        self._names = outer
-
-
-def _is_library_export(function: types.FunctionType) -> bool:
-    """Whether its name says all there is to say. What a library's decorator wraps may be the user's."""
-    module = function.__module__
-    return user_code.is_library_module(module) and vars(sys.modules[module]).get(function.__name__) is function
-
-
-def _parts_of(value: Any) -> list[Any] | None:
-    """What the value is made of, as pickle would see it; None if it cannot say."""
-    kind = type(value)
-    if isinstance(value, types.MethodType):
-        return [value.__func__, value.__self__]
-    if isinstance(value, property):
-        return [value.fget]
-    if isinstance(value, functools.cached_property):
-        return [value.func]
-    # Static and class methods, `functools.cache`, and compiled functions such as Numba's and JAX's.
-    if callable(value) or isinstance(value, classmethod):
-        with suppress(AttributeError):
-            wrapped = object.__getattribute__(value, "__wrapped__")
-            if user_code.is_library_module(kind.__module__) and not isinstance(value, np.vectorize):
-                return [kind, wrapped]
-    if dataclasses.is_dataclass(value) and kind.__module__.startswith("gpupipe."):
-        return [kind, *(getattr(value, field.name) for field in dataclasses.fields(value))]
-    try:
-        reducer = copyreg.dispatch_table.get(kind)
-        reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)
-    except Exception:  # whatever a class raises to say that it cannot be pickled
-        return None
-    if isinstance(reduced, str):
-        return [kind, reduced, user_code.library_version(getattr(value, "__module__", None))]
-    return [kind, *reduced[:3], *(list(rest or ()) for rest in reduced[3:5])]

@@ -1,5 +1,7 @@
 """Telling the user's code from libraries, and finding what it refers to."""
 
+import copyreg
+import dataclasses
 import dis
 import functools
 import importlib.util
@@ -8,7 +10,11 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterator
-from types import CodeType
+from contextlib import suppress
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
 
 
 @functools.cache
@@ -43,11 +49,9 @@ def _with_nested(code: CodeType) -> Iterator[CodeType]:
             yield from _with_nested(constant)
 
 
-def names_in(code: CodeType) -> list[str]:
-    """Every global and attribute that the code, or code inside it, may use."""
-    parts = list(_with_nested(code))
-    texts = {each for part in parts for each in part.co_consts if isinstance(each, str)}
-    return sorted(texts.union(*(part.co_names for part in parts)))
+def names_in(code: CodeType) -> set[str]:
+    """Every global and attribute that the code, or code inside it, names."""
+    return {name for part in _with_nested(code) for name in part.co_names}
 
 
 def globals_in(code: CodeType) -> list[str]:
@@ -74,3 +78,36 @@ def _is_users(top: str) -> bool:
     spec = importlib.util.find_spec(top)
     path = spec and (spec.origin if spec.has_location else next(iter(spec.submodule_search_locations or ()), None))
     return bool(path) and not is_library_file(str(path))
+
+
+def is_library_export(function: FunctionType) -> bool:
+    """Whether its name says all there is to say. What a library's decorator wraps may be the user's."""
+    module = function.__module__
+    return is_library_module(module) and vars(sys.modules[module]).get(function.__name__) is function
+
+
+def parts_of(value: Any) -> list[Any] | None:
+    """What the value is made of, as pickle would see it; None if it cannot say."""
+    kind = type(value)
+    if isinstance(value, MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, property):
+        return [value.fget]
+    if isinstance(value, functools.cached_property):
+        return [value.func]
+    # Static and class methods, `functools.cache`, and compiled functions such as Numba's and JAX's.
+    if callable(value) or isinstance(value, classmethod):
+        with suppress(AttributeError):
+            wrapped = object.__getattribute__(value, "__wrapped__")
+            if is_library_module(kind.__module__) and not isinstance(value, np.vectorize):
+                return [kind, wrapped]
+    if dataclasses.is_dataclass(value) and kind.__module__.startswith("gpupipe."):
+        return [kind, *(getattr(value, field.name) for field in dataclasses.fields(value))]
+    try:
+        reducer = copyreg.dispatch_table.get(kind)
+        reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)
+    except Exception:  # whatever a class raises to say that it cannot be pickled
+        return None
+    if isinstance(reduced, str):
+        return [kind, reduced, library_version(getattr(value, "__module__", None))]
+    return [kind, *reduced[:3], *(list(rest or ()) for rest in reduced[3:5])]

@@ -55,6 +55,17 @@ def test_a_partial_pass_keeps_nothing(tmp_path, kept):
     assert calls(tmp_path / "log.txt") == 13
 
 
+def test_stored_under_the_values_that_filled_it(kept):
+    def build(factor):
+        return kept(Dataset.range(3).map(lambda x: print(end="") or x * factor[0]))
+
+    factor = [1]
+    dataset = build(factor)
+    list(dataset.take(1))
+    factor[0] = 2
+    assert (listed(dataset), listed(build([1]))) == ([0, 2, 4], [0, 1, 2])
+
+
 def test_two_iterators_at_once(tmp_path, kept):
     dataset = kept(logged(tmp_path / "log.txt"))
     assert listed(Dataset.zip(dataset, dataset)) == [(x, x) for x in SQUARES]
@@ -225,6 +236,8 @@ VARIANTS = {
     "cached function": lambda n: mapped(functools.cache(with_default(n))),
     "vectorized": lambda n: mapped(gp.vectorized(with_default(n))),
     "image": lambda n: Dataset.from_tensors(np.zeros((4, 4, 3), "u1")).map(gp.image.random_crop(n, seed=0)),
+    "arrow": lambda n: Dataset.from_tensor_slices(pytest.importorskip("pyarrow").table({"a": ["x" * n]})),
+    "frame": lambda n: Dataset.from_tensor_slices(pytest.importorskip("pandas").DataFrame({"a": ["x" * n]})),
     "table": lambda n: mapped(table_of(n).lookup),
 }
 
@@ -252,13 +265,16 @@ def test_fingerprint_covers_the_users_modules(tmp_path, monkeypatch):
 
         return clip(x)
 
+    def limit_of(settings):
+        return settings.LIMIT
+
     late = mapped(imports_late).fingerprint()
     module = importlib.import_module("my_features")
     try:
-        datasets = mapped(lambda x: module.clip(x)), mapped(imports_late)
+        datasets = mapped(lambda x: module.clip(x)), mapped(imports_late), mapped(lambda x: limit_of(module))
         before = [dataset.fingerprint() for dataset in datasets]
         module.UNUSED = 2
-        assert [dataset.fingerprint() for dataset in datasets] == [before[0], late]
+        assert [dataset.fingerprint() for dataset in datasets] == [before[0], late, before[2]]
         module.LIMIT = 2
         assert all(dataset.fingerprint() != old for dataset, old in zip(datasets, before, strict=True))
     finally:
