@@ -61,6 +61,10 @@ class FileCache(Node):
         return "CacheDataset"
 
     @property
+    def label(self) -> str:
+        return super().label.removeprefix("file_")
+
+    @property
     def cardinality(self) -> int:
         return self.source.cardinality if self.reader_func is None else UNKNOWN_CARDINALITY
 

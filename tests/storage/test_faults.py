@@ -111,7 +111,8 @@ def read_or_none(kind, folder):
 
 @WRITERS
 @pytest.mark.parametrize("previous", [None, 10])
-def test_killed_at_every_step(tmp_path, kind, previous):
+def test_killed_at_every_step(tmp_path, monkeypatch, kind, previous):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # a killed process loses nothing unsynced
     kind.write(tmp_path / "clean", 30)
     seen = []
     for step in itertools.count():

@@ -126,6 +126,7 @@ def test_a_models_checkpoints_are_left_alone(tmp_path):
 
 def test_killed_at_every_step(tmp_path, monkeypatch):
     use_blocks_of(16, monkeypatch)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # a killed process loses nothing unsynced
 
     def write(folder):
         arguments = {"directory": folder / "c", "checkpoint_interval": 3, "max_to_keep": 1}
