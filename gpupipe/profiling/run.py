@@ -9,6 +9,7 @@ from typing import Any
 
 from gpupipe.core.arrays import HOST
 from gpupipe.core.node import Node, walk
+from gpupipe.devices.registry import get_device
 from gpupipe.ops.reader import Reader
 from gpupipe.plan.passes import trial_context
 from gpupipe.plan.rewrite import Planner
@@ -24,8 +25,10 @@ _one_at_a_time = threading.RLock()
 
 def profile(root: Node, elements: int, seconds: float, step: Callable[[Any], object] | None) -> Profile:
     planned = Planner()(root)
-    devices = sorted({node.device for node in walk(planned, captured=False)} - {HOST})
+    # The last one first, because it is the one that a pass makes current.
+    devices = list(dict.fromkeys(node.device for node in walk(planned, captured=False)[::-1] if node.device != HOST))
     with _one_at_a_time, ExitStack() as stack:
+        stack.enter_context(get_device(devices[0] if devices else HOST).scope())
         gpus = stack.enter_context(GpuWatch(devices)) if devices else None
         observer = Observer(planned, Recorder(gpus))
         stack.enter_context(observer.installed())

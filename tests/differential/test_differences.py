@@ -1,4 +1,4 @@
-"""The deliberate differences that docs/migration.md lists, with what each library does."""
+"""The deliberate differences that docs/migrating.md lists, with what each library does."""
 
 import itertools
 
