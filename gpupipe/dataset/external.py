@@ -78,6 +78,8 @@ def _signature(types: Any, shapes: Any, signature: Any) -> Any:
         return signature
     if types is None:
         raise TypeError("from_generator needs output_signature, such as gp.TensorSpec((), np.int64), or output_types")
+    if isinstance(types, list):  # as tf.data does, one type for each component
+        types, shapes = tuple(types), tuple(shapes) if isinstance(shapes, list) else shapes
     dtypes, structure = nest.flatten(types)
     try:
         sizes = [None] * len(dtypes) if shapes is None else structure.flatten_up_to(shapes)

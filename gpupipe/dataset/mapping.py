@@ -36,7 +36,7 @@ class Mapping(DatasetBase):
 
     def random_map(
         self,
-        map_func: Callable[..., Any],
+        fn: Callable[..., Any],
         seed: int | None = None,
         num_parallel_calls: int | None = None,
         name: str | None = None,
@@ -47,7 +47,7 @@ class Mapping(DatasetBase):
         """Like `map`, with a `numpy.random.Generator` of that element's own as the last argument."""
         from gpupipe.ops.random_map import RandomMap
 
-        function = arguments.function("random_map", "map_func", map_func)
+        function = arguments.function("random_map", "fn", fn)
         options = parallel_options("random_map", num_parallel_calls, processes)
         return self._of(RandomMap(self.node, function, Stream("random_map", seed), on=on, name=name, **options))
 

@@ -1,6 +1,6 @@
 """Image operations for `Dataset.map`. They take HWC images, before or after `batch`, and draw for each image.
 
-Consecutive ones run as a single pass over the pixels.
+Consecutive ones run as a single pass over the pixels. All accept `seed`; it changes nothing in those that draw nothing.
 """
 
 from typing import Any
@@ -29,7 +29,9 @@ _LONGEST_SIDE = 1 << 16
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
-def decode(*, apply_exif_orientation: bool = True, max_pixels: int = 1 << 27, on_gpu: bool = True) -> Step:
+def decode(
+    seed: int | None = None, *, apply_exif_orientation: bool = True, max_pixels: int = 1 << 27, on_gpu: bool = True
+) -> Step:
     """The bytes of an image file as upright RGB uint8. A damaged or oversized image is a `DataLossError`.
 
     After `to_device("cuda")`, JPEGs go through nvImageCodec if it is installed, unless `on_gpu` is false.
@@ -38,7 +40,7 @@ def decode(*, apply_exif_orientation: bool = True, max_pixels: int = 1 << 27, on
     return steps.Decode(bool(apply_exif_orientation), limit, bool(on_gpu))
 
 
-def center_crop(size: int | tuple[int, int]) -> Step:
+def center_crop(size: int | tuple[int, int], seed: int | None = None) -> Step:
     """The middle of each image: a square, or (height, width)."""
     return steps.CenterCrop(_size("center_crop", size))
 
@@ -53,7 +55,7 @@ def random_flip(seed: int | None = None, *, vertical: bool = False) -> Step:
     return steps.RandomFlip(bool(vertical), seed=seed)
 
 
-def resize(size: int | tuple[int, int]) -> Step:
+def resize(size: int | tuple[int, int], seed: int | None = None) -> Step:
     """Antialiased bilinear resize to (height, width); one number is the length of the short side."""
     return steps.Resize(_size("resize", size) if np.ndim(size) else _length("resize", "size", size, 1))
 
@@ -69,7 +71,7 @@ def random_resized_crop(
     return steps.RandomResizedCrop(box, _interval("scale", scale), _interval("ratio", ratio), seed=seed)
 
 
-def normalize(mean: Any, std: Any, dtype: Any = np.float32) -> Step:
+def normalize(mean: Any, std: Any, dtype: Any = np.float32, seed: int | None = None) -> Step:
     """`(image - mean) / std`, with one value or one for each channel, in the image's own units."""
     means, deviations = _per_channel("mean", mean), _per_channel("std", std)
     if not all(deviations):
@@ -79,7 +81,7 @@ def normalize(mean: Any, std: Any, dtype: Any = np.float32) -> Step:
     return steps.Normalize(means, deviations, name)
 
 
-def channels_first() -> Step:
+def channels_first(seed: int | None = None) -> Step:
     """HWC to CHW. It comes last, because the other operations take HWC."""
     return steps.ChannelsFirst()
 

@@ -75,7 +75,9 @@ class _Prefetcher(Feeder[_Item]):
             self._unit_bytes = chunk.row_bytes * (chunk.rows if self._pure else 1)
             if self._depth > _LEAST_DEPTH and not self._allowance.grow_to(self._depth * self._unit_bytes):
                 self._depth //= 2
-        return _Item(self.relay.send(chunk), chunk.rows, self.input.state() if self._pure else None)
+        # The state first: it may copy GPU arrays, and the consumer waits only for work queued before `send`.
+        state = self.input.state() if self._pure else None
+        return _Item(self.relay.send(chunk), chunk.rows, state)
 
     def starved(self) -> None:
         """The consumer has to wait. If the buffer was full meanwhile, a deeper one would have spared it that."""
@@ -121,7 +123,9 @@ class PrefetchCursor(StagedCursor):
         feeder = self._feeder
         with feeder.paused():
             buffered = [feeder.relay.receive(item.parcel) for item in feeder.items]
-            return {**state, "input": feeder.input.state(), "staged": [*state.get("staged", ()), *buffered]}
+            with feeder.producing():
+                input_state = feeder.input.state()
+            return {**state, "input": input_state, "staged": [*state.get("staged", ()), *buffered]}
 
     def close(self) -> None:
         self._feeder.close()

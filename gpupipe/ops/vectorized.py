@@ -76,10 +76,10 @@ def _chunk_of(result: Any, rows: int, device: Any) -> Chunk:
     return Chunk(structure, columns, rows)
 
 
-def vectorized(function: Callable[..., Any]) -> Vectorized:
-    """Declares that `function` works row by row along a leading axis, so that it can take many elements at once.
+def vectorized(fn: Callable[..., Any]) -> Vectorized:
+    """Declares that `fn` works row by row along a leading axis, so that it can take many elements at once.
 
     Each component arrives with a new first axis of any length, and each result must have that axis too. If a call
     raises, its rows are tried again in halves, until the error belongs to one element.
     """
-    return Vectorized(arguments.function("vectorized", "function", function))
+    return Vectorized(arguments.function("vectorized", "fn", fn))

@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import itertools
 import sys
 from collections.abc import Iterator
 from types import CodeType
@@ -58,6 +59,15 @@ def global_names(code: CodeType) -> tuple[str, ...]:
         if isinstance(constant, CodeType):
             names += global_names(constant)
     return tuple(dict.fromkeys(names))
+
+
+@functools.lru_cache(maxsize=1024)
+def tests_identity(code: CodeType) -> bool:
+    """Whether `code` or a function defined in it uses `is` with anything but None."""
+    return any(
+        each.opname == "IS_OP" and (before.opname, before.argval) != ("LOAD_CONST", None)
+        for before, each in itertools.pairwise(dis.get_instructions(code))
+    ) or any(tests_identity(constant) for constant in code.co_consts if isinstance(constant, CodeType))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -10,6 +10,7 @@ import numpy as np
 from gpupipe.core.arrays import array_module, is_device_array, to_host
 from gpupipe.tracing import functions, indexing, rearranging
 from gpupipe.tracing.arithmetic import computed
+from gpupipe.tracing.bytecode import tests_identity
 from gpupipe.tracing.captures import SCALAR_TYPES, globals_of
 from gpupipe.tracing.expression import Untraceable, constant
 from gpupipe.tracing.tracer import Tracer, has_stand_in, index_of, length
@@ -108,6 +109,8 @@ def rebound(value: Any, done: dict[int, Any]) -> Any:
 
 
 def _function(function: types.FunctionType, done: dict[int, Any]) -> types.FunctionType:
+    if tests_identity(function.__code__):  # `bool(x) is True` would be false of every stand-in
+        raise Untraceable("it compares with `is`")
     namespace: dict[str, Any] = {}
     cells = tuple(types.CellType() for _ in function.__closure__ or ())
     copy = done[id(function)] = types.FunctionType(function.__code__, namespace, function.__name__, None, cells)

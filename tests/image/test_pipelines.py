@@ -194,3 +194,16 @@ def test_a_loaded_dataset_is_augmented_like_its_source(device, tmp_path):
         loaded = gp.Dataset.load(tmp_path / str(index)).to_device(device)
         found, expected = (mapped(each.shuffle(24, seed=0), *augment()).batch(5) for each in (loaded, original))
         assert listed(found) == listed(expected)
+
+
+def test_a_seed_changes_nothing_in_steps_that_draw_nothing():
+    image = gp.image
+    steps = [
+        (image.decode,),
+        (image.resize, 4),
+        (image.center_crop, 4),
+        (image.normalize, 0, 1),
+        (image.channels_first,),
+    ]
+    for build, *args in steps:
+        assert build(*args, seed=1) == build(*args)

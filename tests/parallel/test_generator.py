@@ -313,3 +313,9 @@ def test_prefetched_generators_can_meet_at_a_barrier():
         return gp.Dataset.from_generator(generate, np.int64, args=(i,)).prefetch(2)
 
     assert listed(gp.Dataset.range(3).interleave(inner, cycle_length=3)) == list(range(6))
+
+
+def test_a_list_of_types_is_one_type_for_each_component():
+    pairs = gp.Dataset.from_generator(lambda: [(1, [2.5])], [np.int8, np.float32], [[], [None]])
+    assert pairs.element_spec == (gp.TensorSpec((), np.int8), gp.TensorSpec((None,), np.float32))
+    assert listed(pairs) == [(1, [2.5])]

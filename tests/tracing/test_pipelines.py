@@ -187,3 +187,16 @@ def test_vectorized_with_ragged_rows_text_and_a_reused_buffer():
     buffer = np.zeros((8, 1), np.int64)
     reuses = gp.vectorized(lambda n: np.negative(n[:, None], out=buffer[: len(n)]))
     assert listed(list(gp.Dataset.range(4).map(reuses))) == [[0], [-1], [-2], [-3]]
+
+
+def test_identity_tests_give_what_a_loop_gives():
+    numbers = gp.Dataset.range(4)
+    assert listed(numbers.filter(lambda x: bool(x % 2) is True)) == [1, 3]
+    assert listed(numbers.map(lambda x: [bool(y) is False for y in (x, x - 1)][1])) == [False, True, False, False]
+    assert listed(gp.Dataset.from_list(["a", "b"]).filter(lambda text: (text == "a") is not True)) == [b"b"]
+    assert "lifted" in numbers.map(lambda x, by=None: (x, by is None)).explain()
+
+
+def test_functions_are_passed_by_their_documented_names():
+    numbers = gp.Dataset.range(2).map(gp.vectorized(fn=lambda x: x + 1)).random_map(fn=lambda x, rng: x, seed=0)
+    assert listed(numbers) == [1, 2]
