@@ -36,19 +36,26 @@ def jitter(point, label, random):
     return point + random.normal(0, 0.1, point.shape).astype(np.float32), label
 
 
-def train(options):
+def run_rank(options):
     import torch
-    import torch.distributed as distributed
 
+    # Made first: what an optimiser imports would keep an existing process group's threads alive, to abort at exit.
+    torch.manual_seed(0)
+    model = torch.nn.Linear(16, 4)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    distributed.init_process_group("gloo", options.init_method, rank=rank, world_size=size)
+    torch.distributed.init_process_group("gloo", options.init_method, rank=rank, world_size=size)
+    train(model, optimizer, rank, options)
+    torch.distributed.destroy_process_group()
+
+
+def train(model, optimizer, rank, options):
+    import torch
+
     training, held_out = make_data()
     batches = training.shuffle(len(training), seed=0).shard_for_rank().random_map(jitter, seed=1).batch(BATCH)
     loader = batches.prefetch().as_torch()
 
-    torch.manual_seed(0)
-    model = torch.nn.Linear(16, 4)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
     step = np.zeros((), np.int64)
     checkpoint = gp.Checkpoint(model=model, optimizer=optimizer, loader=loader, step=step)
     manager = gp.CheckpointManager(checkpoint, options.checkpoints, max_to_keep=2)
@@ -64,7 +71,7 @@ def train(options):
             step += 1
             if step % SAVE_EVERY == 0:
                 manager.save()
-            if step == options.kill_at and rank == size - 1:
+            if step == options.kill_at and rank == 0:
                 os.kill(os.getpid(), signal.SIGKILL)
 
     # Padding gives every rank the same number of steps, and `valid` keeps it out of the score.
@@ -72,11 +79,10 @@ def train(options):
     evaluation = gp.Dataset.from_tensor_slices(held_out).shard_for_rank(remainder="pad").batch(BATCH)
     for (points, labels), valid in evaluation.as_torch():
         counts += torch.stack([(model(points).argmax(1) == labels)[valid].sum(), valid.sum()])
-    distributed.all_reduce(counts)
+    torch.distributed.all_reduce(counts)
     if rank == 0:
         print(f"steps {first_step} to {step}: {counts[0]} of {counts[1]} correct", flush=True)
         torch.save(model.state_dict(), options.checkpoints.with_suffix(".pt"))
-    distributed.destroy_process_group()
 
 
 def launch(checkpoints, *arguments):
@@ -112,10 +118,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--checkpoints", type=Path, default=Path("checkpoints"))
     parser.add_argument("--init-method", default="env://", help="how the ranks find each other")
-    parser.add_argument("--kill-at", type=int, help="the step after which the last rank kills itself")
+    parser.add_argument("--kill-at", type=int, help="the step after which rank 0 kills itself")
     options = parser.parse_args()
     if "RANK" in os.environ:
-        train(options)
+        run_rank(options)
     else:
         with tempfile.TemporaryDirectory() as folder:
             demonstrate(Path(folder))
