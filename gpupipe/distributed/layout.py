@@ -26,8 +26,8 @@ from gpupipe.sources.table import Table
 
 # What these make of one element does not depend on the others.
 _SEPARABLE = Rowwise | Filter | Interleave | Unbatch | Prefetch
-# These pass on the same samples in whatever order they arrive. `take`, `shard` and `zip`, for instance, do not.
-_ANY_ORDER = _SEPARABLE | Batch | Shuffle | Repeat | Concatenate | Cache | IgnoreErrors
+# These pass on the same samples in whatever order they arrive. `take` and `zip` do not, and a cache would keep it.
+_ANY_ORDER = _SEPARABLE | Batch | Shuffle | Repeat | Concatenate | IgnoreErrors
 # These are not left to a single worker: they become tasks, or keep something that the consumer needs.
 _LOOKED_INTO = Rowwise | Filter | Cache | IgnoreErrors
 

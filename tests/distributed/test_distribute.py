@@ -232,3 +232,44 @@ def test_a_killed_workers_part_is_redone(cluster, tmp_path, mode, copies):
     found = listed(gp.Dataset.range(100).map(die_once).apply(mode))
     assert (tmp_path / "died").exists()
     assert found == list(itertools.chain(*zip(*[range(100)] * copies, strict=True)))
+
+
+def saved(folder):
+    if not (folder / "saved").exists():
+        gp.Dataset.range(30).map(lambda x: (x, f"row {x}")).save(folder / "saved")
+    return gp.Dataset.load(folder / "saved")
+
+
+def text_files(folder):
+    for index in range(3):
+        (folder / f"{index}.txt").write_text("".join(f"{index} {line}\n" for line in range(4 + index)))
+    return gp.Dataset.list_files(str(folder / "*.txt"), seed=0)
+
+
+STORED = {
+    "loaded": lambda folder: saved(folder).shuffle(30, seed=0),
+    "loaded and mapped": lambda folder: saved(folder).shuffle(30, seed=0).map(np.negative, on=0),
+    "one reader": lambda folder: gp.TextLineDataset(text_files(folder)).map(len),
+    "a reader for each file": lambda folder: text_files(folder).interleave(gp.TextLineDataset, 2),
+    "whole files": lambda folder: text_files(folder).map(gp.read_file),
+}
+
+
+@pytest.mark.parametrize("case", STORED)
+def test_files_are_read_in_both_modes(cluster, tmp_path, case):
+    expected = sorted(listed(STORED[case](tmp_path)))
+    assert sorted(listed(STORED[case](tmp_path).apply(ONCE))) == expected
+    assert sorted(listed(STORED[case](tmp_path).apply(COPIES))) == sorted(2 * expected)
+
+
+@pytest.mark.parametrize("mode", [ONCE, COPIES])
+@pytest.mark.parametrize("store", ["cache", "snapshot"])
+def test_a_file_cache_is_the_same_with_and_without_distribute(cluster, tmp_path, store, mode):
+    def build():
+        return getattr(gp.Dataset.range(20).map(logged(tmp_path / "log")), store)(tmp_path / "store", version=1)
+
+    for _ in range(2):
+        assert sorted(set(listed(build().apply(mode)))) == list(range(20))
+    calls = len(read_log(tmp_path / "log"))
+    assert listed(build()) == list(range(20))
+    assert len(read_log(tmp_path / "log")) == calls <= (20 if mode is ONCE else 40)
