@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import length_hint
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from gpupipe.core.arrays import HOST
 from gpupipe.core.chunk import Chunk
@@ -186,6 +186,9 @@ class DatasetIterator:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("an iterator cannot be copied or pickled; pass its state_dict() to another's load_state_dict()")
 
     def get_next(self) -> Any:
         return next(self)

@@ -1,6 +1,8 @@
+import copy
 import io
 import itertools
 import json
+import pickle
 
 import ml_dtypes
 import numpy as np
@@ -209,3 +211,12 @@ def test_jax_takes_large_batches_without_a_copy():
 
     array = CPU.empty((2, 1 << 18), np.dtype(np.float32))
     assert [row.unsafe_buffer_pointer() for row in JaxConverter().rows(array)] == [row.ctypes.data for row in array]
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_copying_an_iterator_is_refused_and_leaves_it_whole(duplicate):
+    iterator = iter(gp.Dataset.range(3).prefetch())
+    next(iterator)
+    with pytest.raises(TypeError, match="state_dict"):
+        duplicate(iterator)
+    assert values(iterator) == [1, 2]
