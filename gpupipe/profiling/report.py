@@ -47,7 +47,8 @@ class Profile:
         lines = [summary, *self._table(), *(_describe_gpu(*each) for each in self.gpus.items())]
         if len(self._spans) == MAX_SPANS:
             lines.append(f"the timeline and the GPU times cover only the first {MAX_SPANS:,} spans")
-        return "\n".join([*lines, f"bottleneck: {self.bottleneck}"])
+        note = self[self.bottleneck].note
+        return "\n".join([*lines, f"bottleneck: {self.bottleneck}" + (f" ({note})" if note else "")])
 
     def _table(self) -> list[str]:
         times = {"own ms": "seconds", "on CPU ms": "cpu_seconds", "waiting ms": "waiting_seconds"}
