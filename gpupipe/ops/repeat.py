@@ -96,10 +96,14 @@ class _SequenceCursor(Cursor):
 
 
 class _TileCursor(Cursor):
+    """Its state is a `_SequenceCursor`'s, which takes its place when `to_device` or `progress` comes between."""
+
     def __init__(self, table: Chunk, count: int | None, state: State) -> None:
         self._table = table
         self._end = None if count is None else table.rows * count
-        self._position: int = state.get("position", 0)
+        self._position: int = state.get("index", 0) * table.rows + state.get("input", {}).get("position", 0)
+        if state.get("ended"):
+            self._end = 0
 
     def read(self, max_rows: int) -> Chunk | None:
         start = self._position
@@ -110,7 +114,10 @@ class _TileCursor(Cursor):
         return self._table.take(np.arange(start, self._position) % self._table.rows)
 
     def state(self) -> State:
-        return {"position": self._position}
+        if self._position == self._end:
+            return {"ended": True}
+        index, position = divmod(self._position, self._table.rows)
+        return {"index": index, "empty": not position, "input": {"position": position}}
 
     def close(self) -> None:
         pass

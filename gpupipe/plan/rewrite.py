@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from gpupipe.core.node import Node
 from gpupipe.ops.fusable import Fusable
 from gpupipe.ops.map import Map
+from gpupipe.ops.progress import Progress
 from gpupipe.ops.select import Selection
 from gpupipe.ops.shuffle import Shuffle
 from gpupipe.ops.to_device import ToDevice
@@ -25,7 +26,7 @@ class Planner:
     def __call__(self, node: Node) -> Node:
         if node not in self._planned:
             planned = node.map_inputs(self)
-            self._planned[node] = planned.fused() if isinstance(planned, Fusable) else self._select_first(planned)
+            self._planned[node] = _fused(planned) if isinstance(planned, Fusable) else self._select_first(planned)
         return self._planned[node]
 
     def _select_first(self, node: Node) -> Node:
@@ -48,6 +49,16 @@ class Planner:
         choice = before.can_run_later() if self._recorded is None else next(self._recorded, False)
         self.choices.append(choice)
         return choice
+
+
+def _fused(node: Fusable) -> Node:
+    """A bar between two steps goes after them, so that it changes neither the kernel nor the state."""
+    bar = node.source
+    if not isinstance(bar, Progress):
+        return node.fused()
+    without = node.replace(source=bar.source)
+    fused = _fused(without)
+    return node if fused is without else bar.replace(source=fused)
 
 
 def plan_nested(root: Node) -> Node:

@@ -60,12 +60,27 @@ def test_looking_shows_no_bar(bars):
     assert bars == []
 
 
-@pytest.mark.parametrize("place", range(5))
-def test_a_state_fits_with_or_without_it(bars, place):
-    steps = [lambda ds: ds.map(lambda x: x * 2), lambda ds: ds.shuffle(9, 0), lambda ds: ds.batch(2), D.prefetch]
+IMAGES = D.from_tensor_slices(np.arange(9 * 4 * 4 * 3).astype(np.uint8).reshape(9, 4, 4, 3))
+CHAINS = {
+    "reordered": (D.range(9), lambda ds: ds.map(lambda x: x * 2), lambda ds: ds.shuffle(9, 0), D.prefetch),
+    "repeated": (D.range(4), lambda ds: ds.repeat(3), lambda ds: ds.skip(2), lambda ds: ds.batch(3)),
+    "sharded": (D.range(19), lambda ds: ds.shard_for_rank(0, 2), lambda ds: ds.batch(2), D.prefetch),
+    "fused": (
+        IMAGES,
+        lambda ds: ds.map(gp.image.center_crop(3)),
+        lambda ds: ds.shuffle(9, 0),
+        lambda ds: ds.map(gp.image.random_flip(seed=1)),
+    ),
+}
+
+
+@pytest.mark.parametrize("place", range(4))
+@pytest.mark.parametrize("chain", CHAINS)
+def test_a_state_fits_with_or_without_it(bars, chain, place):
+    source, *steps = CHAINS[chain]
 
     def build(bar=False):
-        dataset = D.range(9)
+        dataset = source
         for step in [*steps[:place], D.progress, *steps[place:]] if bar else steps:
             dataset = step(dataset)
         return dataset
