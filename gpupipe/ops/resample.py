@@ -11,12 +11,11 @@ from gpupipe.core.columns import Dense
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, State
 from gpupipe.core.errors import SpecError
-from gpupipe.core.node import Node
+from gpupipe.core.node import UNKNOWN_SPEC, Node
 from gpupipe.core.random import Stream
-from gpupipe.core.spec import TensorSpec
 from gpupipe.devices.loading import bound_for
 from gpupipe.ops.filter import keep
-from gpupipe.ops.function import explain_function, is_pure
+from gpupipe.ops.function import explain_function, is_pure, result_spec
 from gpupipe.ops.unary import JudgingCursor
 
 # The estimate of the input's distribution starts from this many elements of each class.
@@ -36,7 +35,8 @@ class RejectionResample(Node):
         return is_pure(self.class_function)
 
     def infer_spec(self, *input_specs: Any) -> Any:
-        return TensorSpec((), np.int64), input_specs[0]
+        classes = result_spec(self.class_function, input_specs[0])
+        return UNKNOWN_SPEC if classes is UNKNOWN_SPEC else (classes, input_specs[0])
 
     def explain(self, *input_specs: Any) -> str:
         return explain_function(self.class_function, input_specs[0])
@@ -65,7 +65,6 @@ class _ResampleCursor(JudgingCursor[RejectionResample]):
         return [out for part, classes in judged for out in ([part] if classes is None else self._sample(part, classes))]
 
     def _sample(self, chunk: Chunk, classes: np.ndarray) -> list[Chunk]:
-        classes = classes.astype(np.int64)
         if classes.min() < 0 or classes.max() >= len(self._target):
             if chunk.rows == 1:
                 problem = f"class {classes[0]} is not among the {len(self._target)} of target_dist"
@@ -74,7 +73,7 @@ class _ResampleCursor(JudgingCursor[RejectionResample]):
             return [out for row in rows for out in self._sample(chunk.slice(row, row + 1), classes[row : row + 1])]
         draws = random.uniform(self._key, np.arange(self._classified, self._classified + chunk.rows))
         labelled = Chunk.of((bound_for(Dense(classes), self.node.device), chunk.nested))
-        return keep(labelled, draws < self._chances_of(classes))
+        return keep(labelled, draws < self._chances_of(classes.astype(np.int64)))
 
     def _chances_of(self, classes: np.ndarray) -> np.ndarray:
         first = -self._classified % _ESTIMATE_EVERY or _ESTIMATE_EVERY
