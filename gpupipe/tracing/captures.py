@@ -130,7 +130,9 @@ class Captures:
 
     def _array(self, array: np.ndarray, name: str) -> Value:
         if array.dtype.hasobject:
-            return self._items(array.ravel().tolist(), name, (array.shape,)) | _WRITABLE
+            items = self._items(array.ravel().tolist(), name, (array.shape,))
+            # `item`, `sum` and the like, whose results count as new, would hand these out themselves.
+            return self._refuse(name, "an array of objects that can change") if HOLDS in items else items | _WRITABLE
         if array.nbytes <= SMALL_BYTES:
             self._contents.append((array.dtype, array.shape, array.tobytes()))
         else:

@@ -255,6 +255,7 @@ class Effects:
             elif type(atom) is Library:
                 results.append(self._library(atom, given & _MARKS, [], {}, self._part(given) & _MARKS))
         marks = _union(results) & _MARKS
-        if entry.fresh and not entry.takes_datasets and "copy" not in keywords and spread is None:
+        may_skip_copy = "copy" in keywords or spread is not None or (entry.name == "astype" and len(arguments) > 2)
+        if entry.fresh and not entry.takes_datasets and not may_skip_copy:
             return marks - {SHARED}
         return self._part(held(marks))

@@ -391,3 +391,15 @@ def test_captured_datasets():
     assert len(found) == 2
     assert {id(each) for each in found} == {id(DATA), id(other)}
     assert captured_datasets(np.sqrt) == []
+
+
+def test_calls_that_may_return_captured_memory_itself():
+    boxed = np.empty(1, object)
+    boxed[0] = []
+    for function in [
+        lambda x: M.astype(float, "K", "unsafe", True, False).fill(x),
+        lambda x: np.histogram(x, M)[1].fill(x),
+        lambda x: math.prod([], start=M).fill(x),
+        lambda x: boxed.item().append(x),
+    ]:
+        assert impurity(function).startswith("it ")
