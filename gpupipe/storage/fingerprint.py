@@ -39,6 +39,7 @@ def identify(root: Node, version: Any = None, lenient: bool = False) -> Identity
         reader.add(version)
         reader.add(root)
         reader.add_module_members()
+        reader.add_environment()
     except RecursionError:
         raise ValueError("the pipeline refers to values that are nested too deeply to fingerprint") from None
     return Identity(reader.hasher.hexdigest(), reader.files)
@@ -220,6 +221,11 @@ class _Fingerprinter:
             for key, name in sorted(due):
                 if not name.startswith("__"):
                     self._add_named(f"{key}.{name}", vars(self._modules[key])[name])
+
+    def add_environment(self) -> None:
+        """If the user's code reads the environment: each variable that is set and that anything names."""
+        if self._names & {"environ", "getenv"}:
+            self._put([(name, os.environ[name]) for name in sorted(self._names & os.environ.keys())])
 
     def _class(self, kind: type) -> None:
         self._put("class", kind.__name__)

@@ -68,7 +68,7 @@ def is_plain_named_tuple(kind: type) -> bool:
 
 
 def globals_of(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
-    ours, builtins = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
+    ours, builtins = function.__globals__, function.__builtins__  # type: ignore[attr-defined, unused-ignore]
     for name in global_names(function.__code__):
         if name in ours or name in builtins:
             yield name, ours[name] if name in ours else builtins[name]

@@ -316,3 +316,16 @@ print(before, ds.fingerprint())
         ).split()
     }
     assert len(printed) == 1
+
+
+@pytest.mark.parametrize("read", [lambda: os.environ["SCALE"], lambda: os.getenv("SCALE")])
+def test_an_environment_variable_that_the_code_names_is_in_the_fingerprint(tmp_path, monkeypatch, read):
+    def build():
+        return gp.Dataset.range(3).map(lambda x: x * int(read()))
+
+    for scale in (2, 3):
+        monkeypatch.setenv("SCALE", str(scale))
+        assert listed(build().cache(tmp_path / "cache")) == [0, scale, 2 * scale]
+    before = build().fingerprint()
+    monkeypatch.setenv("UNRELATED", "1")
+    assert build().fingerprint() == before
