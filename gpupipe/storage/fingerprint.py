@@ -39,7 +39,8 @@ def identify(root: Node, version: Any = None, lenient: bool = False) -> Identity
         reader.add(version)
         reader.add(root)
         reader.add_module_members()
-        reader.add_environment()
+        if not lenient:  # an interrupted save goes on in a rerun, whose environment is seldom the same
+            reader.add_environment()
     except RecursionError:
         raise ValueError("the pipeline refers to values that are nested too deeply to fingerprint") from None
     return Identity(reader.hasher.hexdigest(), reader.files)
