@@ -68,7 +68,8 @@ class Stream:
     role: Literal["order", "values", "scope"] = "values"
     each_pass: bool = True
     entropy: int = field(default_factory=_entropy, repr=False)
-    next_pass: int = field(default=0, repr=False)
+    # The next pass of each reader: the shards that follow, or () for none. Replaced, never changed, as copies share it.
+    next_pass: dict[tuple[Any, ...], int] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         if self.seed is not None:

@@ -11,7 +11,7 @@ from gpupipe.core.context import Context
 from gpupipe.core.cursor import State
 from gpupipe.core.errors import CheckpointError
 from gpupipe.core.node import Node, walk
-from gpupipe.core.random import PASS_LOCK, Draw, Stream
+from gpupipe.core.random import Draw, Stream
 from gpupipe.devices.device import Scope
 from gpupipe.devices.registry import get_device
 from gpupipe.iteration.elastic import ElasticReader, is_elastic
@@ -135,9 +135,7 @@ class DatasetIterator:
     def _claim(self) -> None:
         """Count a pass that has turned out to be more than a peek."""
         if self._unclaimed and self._context is not None:
-            with PASS_LOCK:
-                for stream, draw in self._context.draws.items():
-                    stream.next_pass = max(stream.next_pass, draw.pass_index + 1)
+            self._passes.count(self._context.draws)
         self._unclaimed = False
 
     def _start(self, planner: Planner, state: State, draws: dict[Stream, Draw]) -> Reader:

@@ -57,6 +57,11 @@ class _ScanCursor(ReadingCursor[Scan]):
         self._device = node.device
         carried = load(state["carried"]).elements()[0] if "carried" in state else node.initial_state
         self._carried = accumulator(carried, self._device)
+        if any(state.get("python", ())):
+            leaves, structure = nest.flatten(self._carried)
+            self._carried = structure.unflatten(
+                leaf.tolist() if python else leaf for leaf, python in zip(leaves, state["python"], strict=True)
+            )
         self._collector = Collector(node.label, self._device)
 
     def produce(self, max_rows: int) -> Sequence[Chunk] | None:
@@ -78,4 +83,6 @@ class _ScanCursor(ReadingCursor[Scan]):
 
     def progress(self) -> State:
         carried = Collector("the state of scan").one(self._carried)
-        return {**super().progress(), "carried": carried}
+        # These are stored as arrays, but add and promote differently.
+        python = [type(leaf) in (list, bool, int, float, complex) for leaf in nest.flatten(self._carried)[0]]
+        return {**super().progress(), "carried": carried, "python": python}

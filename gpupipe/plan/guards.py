@@ -5,6 +5,7 @@ from weakref import WeakKeyDictionary
 
 from gpupipe.core.node import Node, walk
 from gpupipe.core.random import Stream
+from gpupipe.ops.cache import Cache
 from gpupipe.ops.select import Skip, Take
 
 _cuts: WeakKeyDictionary[Stream, set[tuple[str, int]]] = WeakKeyDictionary()
@@ -24,7 +25,8 @@ def check_cut(node: Take | Skip) -> None:
 
 
 def _reshuffles(node: Node) -> Iterator[Stream]:
-    if not isinstance(node, Take | Skip):
+    # A cache holds what is before it at one order.
+    if not isinstance(node, Take | Skip | Cache):
         yield from (stream for stream in node.streams if stream.role == "order" and stream.each_pass)
         for before in node.inputs:
             yield from _reshuffles(before)

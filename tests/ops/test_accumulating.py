@@ -48,3 +48,9 @@ def test_assert_cardinality(length, seen):
     dataset = Dataset.range(3).filter(lambda x: x >= 0).assert_cardinality(length)
     assert len(dataset) == length
     assert outcomes(dataset.ignore_errors(), len(seen) + (length == 3)) == seen
+
+
+def test_a_restored_scan_state_keeps_its_python_types():
+    assert_resumes(lambda: Dataset.range(4).scan(0, lambda seen, x: (seen + [1] if x else [1], np.size(seen))))  # noqa: RUF005
+    narrow = Dataset.range(4, output_type=np.float32)
+    assert_resumes(lambda: narrow.scan(np.float32(0), lambda last, x: (float(x), (last * x).itemsize)))
