@@ -13,6 +13,7 @@ from gpupipe.core.columns import Dense
 from gpupipe.core.errors import SpecError, with_position
 from gpupipe.core.node import UNKNOWN_SPEC
 from gpupipe.devices.loading import load, load_on_host
+from gpupipe.devices.registry import get_device
 from gpupipe.ops.calls import Calls
 from gpupipe.ops.collector import Collector
 from gpupipe.tracing.lifting import Lifter
@@ -75,6 +76,7 @@ class ElementFunction:
         self.per_element = Calls(function, operation)
         lifts = not isinstance(function, ChunkFunction) and is_pure(function)
         self._lifter = Lifter(function) if lifts else None
+        self._on_host: Calls | None = None
 
     def __call__(self, chunk: Chunk, position: int) -> Sequence[Chunk]:
         """One result or failure for each element. The function may write to the chunk's loaded columns."""
@@ -84,7 +86,7 @@ class ElementFunction:
     def on_whole_chunk(self, chunk: Chunk, position: int) -> Sequence[Chunk] | None:
         if self._lifter is not None:
             lifted = self._lifter.apply(chunk)
-            return None if lifted is None else (lifted,)
+            return self._redone_on_host(self._lifter, chunk, position) if lifted is None else (lifted,)
         if not isinstance(self._function, ChunkFunction):
             return None
         results = self._function.apply(chunk)
@@ -93,6 +95,21 @@ class ElementFunction:
                 result.error = with_position(result.error, self._operation, position)
             position += result.rows
         return results
+
+    def _redone_on_host(self, lifter: Lifter, chunk: Chunk, position: int) -> Sequence[Chunk] | None:
+        """For a GPU chunk in which some element may raise.
+
+        There, every element would fail on a captured NumPy array, and CuPy would wrap an index that is out of range.
+        """
+        name = device_of_chunk(chunk)
+        if name == HOST or not lifter.lifts(chunk):
+            return None
+        self._on_host = self._on_host or Calls(lifter.for_host(), self._operation)
+        admit = get_device(name).admit
+        return [
+            result if result.error else result.with_columns([admit(each, "", False) for each in result.columns])
+            for result in self._on_host(load_on_host(chunk), position)
+        ]
 
     def scalars(self, chunk: Chunk, position: int, kinds: str, wanted: str) -> list[np.ndarray | Chunk]:
         """For predicates and keys: runs of one number an element, on the host, and failures between them.

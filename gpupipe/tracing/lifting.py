@@ -17,6 +17,7 @@ from gpupipe.tracing.captures import Captures, is_plain_named_tuple
 from gpupipe.tracing.evaluation import Evaluation
 from gpupipe.tracing.expression import Expr
 from gpupipe.tracing.program import Program
+from gpupipe.tracing.rebinding import rebound
 from gpupipe.tracing.trace import Output, Trace, trace
 
 _MOST_REMEMBERED = 256
@@ -36,8 +37,7 @@ class Lifter:
 
     def apply(self, chunk: Chunk) -> Chunk | None:
         """The result for every element, or None if this chunk, left unchanged, must run per element."""
-        name = next((column.device for column in chunk.columns if column.device != HOST), HOST)
-        program = self._program(chunk.structure, tuple(map(_layout, chunk.columns)), name != HOST)
+        name, program = self._program_for(chunk)
         if isinstance(program, str):
             return None
         device = CPU if name == HOST else get_device(name)
@@ -52,6 +52,18 @@ class Lifter:
                     return evaluation.result()
         except (FloatingPointError, RuntimeWarning):  # the user has made NumPy's warnings errors
             return None
+
+    def _program_for(self, chunk: Chunk) -> tuple[str, Program | str]:
+        name = next((column.device for column in chunk.columns if column.device != HOST), HOST)
+        return name, self._program(chunk.structure, tuple(map(_layout, chunk.columns)), name != HOST)
+
+    def lifts(self, chunk: Chunk) -> bool:
+        """Whether only its values could keep this chunk from being lifted."""
+        return isinstance(self._program_for(chunk)[1], Program)
+
+    def for_host(self) -> Callable[..., Any]:
+        """A function that `lifts`, with NumPy in place of whatever it captures on a GPU."""
+        return rebound(self._function, {})
 
     def result_spec(self, element_spec: Any) -> Any:
         specs, structure = nest.flatten(element_spec)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import gpupipe as gp
+from gpupipe.devices.registry import get_device
 from gpupipe.tracing import lifting
 from tests.support import assert_resumes, assert_same, listed, outcomes
 
@@ -200,3 +201,15 @@ def test_identity_tests_give_what_a_loop_gives():
 def test_functions_are_passed_by_their_documented_names():
     numbers = gp.Dataset.range(2).map(gp.vectorized(fn=lambda x: x + 1)).random_map(fn=lambda x, rng: x, seed=0)
     assert listed(numbers) == [1, 2]
+
+
+@pytest.mark.parametrize("table_on_device", [False, True])
+def test_one_index_out_of_range_costs_only_its_element(device, table_on_device):
+    rows = get_device(device).asarray(X) if table_on_device else X
+    indices = gp.Dataset.from_tensor_slices(np.array([1, 10, 2])).to_device(device)
+    found = indices.map(lambda i: (rows[i], np.float32(i)))
+    assert outcomes(found) == [(X[1].tolist(), 1), "IndexError", (X[2].tolist(), 2)]
+    assert type(next(iter(found))[0]) is type(get_device(device).asarray(X))
+    assert listed(indices.map(lambda i: rows[i] if i < 10 else rows[0]).batch(3)) == [X[[1, 0, 2]].tolist()]
+    assert outcomes(indices.filter(lambda i: rows[i].sum() > 0)) == [1, "IndexError", 2]
+    assert listed(found.ignore_errors().batch(2)) == [(X[1:3].tolist(), [1, 2])]
