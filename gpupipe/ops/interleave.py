@@ -19,7 +19,7 @@ from gpupipe.ops import expansion
 from gpupipe.ops.calls import calls
 from gpupipe.ops.prefetch import Prefetch
 from gpupipe.ops.reader import Reader
-from gpupipe.sources.table import Table
+from gpupipe.sources.table import Table, copies_tables
 from gpupipe.tracing.purity import captured_datasets, impurity
 
 # What `cycle_length=None` means. tf.data uses the core count, which makes the order depend on the machine.
@@ -84,12 +84,13 @@ class _InterleaveCursor(StagedCursor):
         self._turn: int = state.get("turn", 0)
         self._used: int = state.get("used", 0)
         self._input_ended = False
+        self._liftable = not impurity(node.function, builds_datasets=True)
+        self._may_refill = not self._liftable
         self._slots = [run and self._resume(run) for run in state.get("slots", [None] * node.cycle_length)]
         # Opened early, so that they work in parallel. A failure waits here for its turn too.
         self._next: deque[_Run | Chunk] = deque(
             run if isinstance(run, Chunk) else self._resume(run) for run in state.get("next", ())
         )
-        self._liftable = not impurity(node.function, builds_datasets=True)
         self._sketches: dict[Any, Node | None] = {}
         self._rows_each = 0
         self._lift_from = 0
@@ -102,12 +103,15 @@ class _InterleaveCursor(StagedCursor):
 
     def _build(self, element: Chunk, position: int, state: State) -> _Run | Chunk:
         node = self._node
+        token = copies_tables.set(self._may_refill)
         try:
             dataset = calls(node.function, load(element.take(range(1))))()
             if not isinstance(dataset, NestedDataset):
                 raise TypeError(f"{node.label}: the function must return a Dataset, not {type(dataset).__name__}")
         except Exception as error:
             return Chunk.failure(with_position(error, node.label, position))
+        finally:
+            copies_tables.reset(token)
         stride, offset = node.lane
         context = self._context.nested(node.scope, position * stride + offset, dataset.node)
         planned = context.plan(dataset.node)

@@ -2,18 +2,28 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
 from gpupipe.core import nest
 from gpupipe.core.arrays import HOST
 from gpupipe.core.chunk import Chunk
-from gpupipe.core.columns import Column, Objects, Rows, as_rows
+from gpupipe.core.columns import Column, Dense, Jagged, Objects, Rows, as_rows
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, State
 from gpupipe.core.node import Node, data
 from gpupipe.core.spec import common_spec
 from gpupipe.core.values import NestedDataset, spec_of
+from gpupipe.devices.loading import load_column
+
+# Set while an impure function builds a dataset: it may refill its arrays for the next one. Large ones are not copied.
+copies_tables = ContextVar("copies_tables", default=False)
+_MOST_COPIED_BYTES = 1 << 26
+
+
+def _copied(column: Column) -> Column:
+    return load_column(column.take(range(len(column)))) if isinstance(column, Dense | Jagged) else column
 
 
 class Table(Node):
@@ -24,6 +34,8 @@ class Table(Node):
     @cached_property
     def table(self) -> Chunk:
         built = self.build_table()
+        if copies_tables.get() and built.rows * built.row_bytes <= _MOST_COPIED_BYTES:
+            built = built.with_columns(list(map(_copied, built.columns)))
         columns = list(map(as_rows, built.columns))
         for column in columns:
             column.base.lasting = True

@@ -96,3 +96,15 @@ def test_impure_datasets_run_in_turns_under_batch():
     tickets = itertools.count()
     dataset = Dataset.range(3).interleave(lambda _: Dataset.range(8).map(lambda _: next(tickets)), 3)
     assert listed(dataset.batch(24)) == [list(range(24))]
+
+
+def test_a_function_may_refill_one_array():
+    buffer = np.zeros(2, np.int64)
+
+    def refill(x):
+        buffer[:] = x
+        return buffer
+
+    numbers = Dataset.range(3)
+    assert listed(numbers.flat_map(lambda x: Dataset.from_tensors(refill(x))).batch(3)) == [[[0, 0], [1, 1], [2, 2]]]
+    assert listed(numbers.interleave(lambda x: Dataset.from_tensor_slices(refill(x)), 3)) == [0, 1, 2, 0, 1, 2]
