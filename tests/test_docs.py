@@ -27,7 +27,9 @@ def test_examples_run(page, tmp_path):
             pytest.importorskip(module)
     (tmp_path / "page.py").write_text(code)
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    finished = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    finished = subprocess.run(
+        [sys.executable, "page.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
     assert finished.returncode == 0, finished.stderr
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from gpupipe.core.chunk import Chunk
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, State
-from gpupipe.core.node import Node
+from gpupipe.core.node import Node, walk
+from gpupipe.core.random import Stream
 from gpupipe.ops.function import explain_function, is_pure
 from gpupipe.ops.unary import JudgingCursor
 
@@ -71,3 +72,10 @@ class _TakeWhileCursor(JudgingCursor[TakeWhile]):
 
     def progress(self) -> State:
         return {**super().progress(), "stopped": self._stopped}
+
+
+def deciding_streams(root: Node) -> list[Stream]:
+    """The randomness that can change which element is at which position: orders, and values that a predicate sees."""
+    nodes = walk(root)
+    judged = {before for node in nodes if isinstance(node, _Predicated) for before in walk(node)}
+    return [stream for node in nodes for stream in node.streams if stream.role != "values" or node in judged]

@@ -6,9 +6,8 @@ from gpupipe.core import random
 from gpupipe.core.chunk import Chunk
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, State
-from gpupipe.core.node import walk
 from gpupipe.core.permutation import Permutation
-from gpupipe.ops.filter import keep
+from gpupipe.ops.filter import deciding_streams, keep
 from gpupipe.ops.select import Selection, loses_count
 from gpupipe.ops.unary import CountingCursor
 
@@ -35,8 +34,7 @@ class Split(Selection):
 
     def open(self, context: Context, state: State) -> Cursor:
         # A position must mean the same element on every pass, in every part and process.
-        ordering = [stream for node in walk(self.source) for stream in node.streams if stream.role != "values"]
-        return _SplitCursor(self, context.frozen(ordering, self.seed), state)
+        return _SplitCursor(self, context.frozen(deciding_streams(self.source), self.seed), state)
 
 
 class _SplitCursor(CountingCursor[Split]):

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
-from gpupipe.core.node import Node, walk
+from gpupipe.core.node import Node
 from gpupipe.core.random import Stream
 from gpupipe.ops.cache import Cache
+from gpupipe.ops.filter import deciding_streams
 from gpupipe.ops.select import Skip, Take
 
 _cuts: WeakKeyDictionary[Stream, set[tuple[str, int]]] = WeakKeyDictionary()
@@ -34,10 +35,9 @@ def _reshuffles(node: Node) -> Iterator[Stream]:
 
 def check_seeded(operation: str, source: Node) -> None:
     """Shards are disjoint only if every process sees the same order."""
-    for node in walk(source):
-        for stream in node.streams:
-            if stream.role == "order" and stream.seed is None:
-                raise ValueError(
-                    f"{operation} comes after a {stream.kind} without a seed, so each process would see another "
-                    f"order and the shards would overlap; give {stream.kind} a seed, or shard first"
-                )
+    for stream in deciding_streams(source):
+        if stream.seed is None and stream.role != "scope":
+            raise ValueError(
+                f"{operation} comes after a {stream.kind} without a seed, so each process would see another "
+                f"order and the shards would overlap; give {stream.kind} a seed, or shard first"
+            )

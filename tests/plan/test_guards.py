@@ -46,3 +46,11 @@ def test_shards_of_one_object_are_disjoint_in_every_pass(shard):
 def test_shards_agree_on_an_unseeded_shuffle_that_a_function_builds():
     shards = [Dataset.range(1).flat_map(lambda _: Dataset.range(20).shuffle(20)).shard(2, index) for index in (0, 1)]
     assert sorted(listed(shards[0]) + listed(shards[1])) == list(range(20))
+
+
+def test_draws_that_a_filter_sees_decide_positions_too():
+    thinned = Dataset.range(200).random_map(lambda x, rng: (x, rng.random())).filter(lambda x, draw: draw < 0.5)
+    with pytest.raises(ValueError, match="random_map a seed"):
+        thinned.shard(2, 0)
+    first, second = (part.map(lambda x, draw: x).repeat(3) for part in thinned.split([0.5, 0.5]))
+    assert not set(first) & set(second)
