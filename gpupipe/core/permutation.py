@@ -28,17 +28,19 @@ class Permutation:
         return (random.bits(self.key, np.arange(ROUNDS)) >> 32).astype(np.uint32)
 
     def at(self, positions: np.ndarray) -> np.ndarray:
+        return self._consuming(positions.astype(np.int64))
+
+    def _consuming(self, positions: np.ndarray) -> np.ndarray:
         if self.size < SORT_BELOW:
             return self.table[positions]
         from gpupipe.core.feistel import permute
 
-        ids = np.empty(len(positions), np.int64)
-        permute(np.ascontiguousarray(positions), ids, self.round_keys, self.low_bits, self.high_count, self.size)
-        return ids
+        permute(positions, self.round_keys, self.low_bits, self.high_count, self.size)
+        return positions
 
     def over(self, positions: range) -> np.ndarray:
         """Like `at`, and shared between the columns of a chunk: do not write to the result."""
         last = self._last
         if last is None or last[0] != positions:
-            last = self._last = positions, self.at(np.arange(positions.start, positions.stop, positions.step))
+            last = self._last = positions, self._consuming(np.arange(positions.start, positions.stop, positions.step))
         return last[1]

@@ -20,7 +20,7 @@ _SLOW_READ_SECONDS = 0.05
 # Each row also costs ids, draws and Python objects.
 _ROW_OVERHEAD_BYTES = 24
 # Demand may ask for this many times a device's chunk size at once.
-_LARGEST_CHUNKS = 16
+_LARGEST_CHUNKS = 4
 _FIRST_DEMAND_ROWS = 256
 _BULK_IDS = 1 << 18
 
@@ -99,5 +99,5 @@ def read_in_bulk(cursor: Cursor, previous: Chunk | None, limit: int, device: str
     if len(lasting) == len(previous.columns):
         symbolic = not any(isinstance(column.ids, np.ndarray) for column in lasting)
         return cursor.read(limit if symbolic else min(limit, _BULK_IDS))
-    fitting = 4 * get_device(device).chunk_bytes / (previous.row_bytes + _ROW_OVERHEAD_BYTES)
+    fitting = get_device(device).chunk_bytes / (previous.row_bytes + _ROW_OVERHEAD_BYTES)
     return cursor.read(min(limit, int(fitting) or 1))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,12 @@ from gpupipe.core.ids import as_array
 from gpupipe.devices.cpu.copies import gather_into
 from gpupipe.devices.cpu.pool import parallel_for
 from gpupipe.devices.registry import CPU
+from gpupipe.tracing.chain import Chain
 from gpupipe.tracing.expression import Expr
 from gpupipe.tracing.program import Fused
 from gpupipe.tracing.reading import loaded
 
-_BLOCK_BYTES = 1 << 18
+_BLOCK_BYTES = 1 << 19
 # NumPy pays for each inner loop, so a short constant is repeated to at least this many items.
 _TILE_ITEMS = 1 << 13
 
@@ -75,9 +77,20 @@ class CpuKernel:
                     arrays[index] = array.reshape(count, *self._shapes[index])
             dtypes, _, operations = self._schedule(())
             _evaluate(operations, [*arrays, out, *[np.empty(out.shape, dtype) for dtype in dtypes]])
-        else:
+        elif not self._as_chain(operands[self._constant.index(False)], out):
             self._in_blocks(arrays, out)
         return out
+
+    @cached_property
+    def _chain(self) -> Chain | None:
+        return Chain.of(self._fused)
+
+    def _as_chain(self, rows: Any, out: np.ndarray) -> bool:
+        if type(rows) is not Rows or not Chain.suits(rows) or (chain := self._chain) is None:
+            return False
+        if not (finite := chain.run(rows, out)):
+            self._chain = None  # data with NaNs in it would be computed twice
+        return finite
 
     def _in_blocks(self, arrays: list[Any], out: np.ndarray) -> None:
         merged = self._choose_gathers(arrays)

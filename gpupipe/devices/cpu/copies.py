@@ -9,7 +9,7 @@ from gpupipe.core.ids import Ids, as_array, as_slice
 from gpupipe.devices.cpu.pool import parallel_for
 
 # Smaller sources are left to NumPy, so that tiny pipelines never wait for Numba.
-_COMPILED_FROM_BYTES = 1 << 21
+COMPILED_FROM_BYTES = 1 << 21
 _COMPILED_FROM_ROWS = 256
 _FILLER_BYTES = 4096
 _CACHE_LINE = 64
@@ -29,7 +29,7 @@ def gather_into(out: np.ndarray, source: np.ndarray, ids: Ids) -> None:
         return
     index = np.ascontiguousarray(as_array(ids))
     plain = source.dtype == out.dtype and not out.dtype.hasobject
-    if plain and source.nbytes >= _COMPILED_FROM_BYTES and source[:1].flags.c_contiguous:
+    if plain and source.nbytes >= COMPILED_FROM_BYTES and source[:1].flags.c_contiguous:
         from gpupipe.devices.cpu.copy_kernels import gather
 
         target, origin, stride, size = (
@@ -63,7 +63,7 @@ def pad_into(
         return
     worth_compiling = (
         len(starts) >= _COMPILED_FROM_ROWS
-        or values.nbytes >= _COMPILED_FROM_BYTES
+        or values.nbytes >= COMPILED_FROM_BYTES
         or "gpupipe.devices.cpu.copy_kernels" in sys.modules
     )
     if not worth_compiling or out.dtype.hasobject or values.dtype != out.dtype or not values.flags.c_contiguous:

@@ -1,4 +1,4 @@
-"""Gather and pad loops over raw addresses, so that one compiled version serves every dtype."""
+"""Gather and pad loops. Those that only copy take raw addresses, so one compiled version serves every dtype."""
 
 from typing import Any
 
@@ -82,3 +82,57 @@ def pad(
         _copy(start, source + starts[row] * size, lengths[row] * size)
         for address in range(start + lengths[row] * size, end, filler_bytes):
             _copy(address, filler, min(filler_bytes, end - address))
+
+
+ADD, SUBTRACT, SUBTRACT_FROM, MULTIPLY, DIVIDE = range(5)
+
+
+@kernel(inline="always")
+def _apply(code: int, values: np.ndarray, constants: np.ndarray) -> None:
+    if code == ADD:
+        for item in range(len(values)):
+            values[item] += constants[item]
+    elif code == SUBTRACT:
+        for item in range(len(values)):
+            values[item] -= constants[item]
+    elif code == SUBTRACT_FROM:
+        for item in range(len(values)):
+            values[item] = constants[item] - values[item]
+    elif code == MULTIPLY:
+        for item in range(len(values)):
+            values[item] *= constants[item]
+    else:
+        for item in range(len(values)):
+            values[item] /= constants[item]
+
+
+# Without reference counts, a slice costs nothing.
+@kernel(_nrt=False)
+def gather_and_compute(
+    out: np.ndarray, source: np.ndarray, ids: np.ndarray, codes: np.ndarray, constants: np.ndarray
+) -> bool:
+    """`source[ids]`, flat and cast, then each of `codes` with its row of `constants`, which repeats.
+
+    It works a period of the constants at a time, so the arithmetic runs while the next rows are on their way.
+    Returns whether every result is finite.
+    """
+    width, period = source.shape[1], constants.shape[1]
+    row = column = flaws = 0
+    for start in range(0, len(out), period):
+        values = out[start : start + period]
+        filled = 0
+        while filled < len(values):
+            if column == 0 and row + _AHEAD < len(ids):
+                _request(np.int64(source.ctypes.data) + ids[row + _AHEAD] * source.strides[0], source.strides[0])
+            count = min(width - column, len(values) - filled)
+            target, origin = values[filled:], source[ids[row], column:]
+            for item in range(count):
+                target[item] = origin[item]
+            filled, column = filled + count, column + count
+            if column == width:
+                row, column = row + 1, 0
+        for step in range(len(codes)):
+            _apply(codes[step], values, constants[step])
+        for item in range(len(values)):
+            flaws |= values[item] - values[item] != 0
+    return flaws == 0

@@ -22,7 +22,7 @@ _COMPILED_FROM_TEXTS = 256
 class CpuDevice(Device):
     name = HOST
     xp = np
-    chunk_bytes = 1 << 21
+    chunk_bytes = 1 << 23
 
     def admit(self, column: Column, label: str, resident: bool | None) -> Column:
         return column if column.device == HOST else as_rows(column).on(HOST)

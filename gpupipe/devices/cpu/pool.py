@@ -7,7 +7,7 @@ from collections.abc import Callable
 from queue import SimpleQueue
 
 # Waking a thread costs about as much as copying this many bytes.
-MIN_TASK_BYTES = 1 << 18
+MIN_TASK_BYTES = 1 << 20
 
 
 @functools.cache
