@@ -22,9 +22,10 @@ def torch_loader(fetch, count, batch_size, workers=0, shuffle=True):
 
 
 def tf_id_batches(count, batch_size):
+    """Far quicker than `range(count).shuffle(count).batch(batch_size)`."""
     import tensorflow as tf
 
-    return tf.data.Dataset.range(count).shuffle(count).batch(batch_size)
+    return tf.data.Dataset.range(1).map(lambda _: tf.random.shuffle(tf.range(count))).rebatch(batch_size)
 
 
 def total(array):

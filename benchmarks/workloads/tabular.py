@@ -26,7 +26,7 @@ def pipeline(folder):
 
     x, y, m, s = data(folder)
     dataset = gp.Dataset.from_tensor_slices((x, y)).shuffle(ROWS, seed=0).batch(BATCH)
-    return dataset.map(lambda x, y: ((x - m) * s, y)).prefetch()
+    return dataset.map(lambda x, y: ((x - m) * s, y))
 
 
 def tf_pipeline(folder):
@@ -62,6 +62,7 @@ def grain_batches(folder):
 
 CONTENDERS = {
     "gpupipe": lambda folder: pipeline(folder).__iter__,
+    "gpupipe, prefetch": lambda folder: pipeline(folder).prefetch().__iter__,
     "tf.data gathering batches": lambda folder: tf_pipeline(folder).__iter__,
     "torch indexing batches": torch_batches,
     "tf.data as usually written": tf_usual,

@@ -24,7 +24,7 @@ def gpupipe_batches(folder):
     import gpupipe as gp
 
     dataset = gp.Dataset.from_tensor_slices(gp.Ragged(*data(folder))).shuffle(ROWS, seed=0)
-    return dataset.padded_batch(BATCH).prefetch().__iter__
+    return dataset.padded_batch(BATCH).__iter__
 
 
 def torch_batches(folder):

@@ -4,6 +4,7 @@
 Data that outlives the chunk (a source, a cache, a shuffle buffer) is handed out as `Rows`, which loading copies.
 """
 
+import functools
 import itertools
 import math
 from abc import ABC, abstractmethod
@@ -13,10 +14,11 @@ from typing import Any
 import numpy as np
 
 from gpupipe.core.arrays import HOST, Array, device_of
-from gpupipe.core.ids import Ids, as_array, select
+from gpupipe.core.ids import Ids, as_array, select, spread
 from gpupipe.core.spec import TEXT, TensorSpec
 
 _OBJECT_BYTES = 64
+_spec = functools.lru_cache(maxsize=1024)(TensorSpec)
 
 
 class Column(ABC):
@@ -83,7 +85,7 @@ class Dense(Column):
 
     @property
     def spec(self) -> TensorSpec:
-        return TensorSpec(self.array.shape[1:], self.array.dtype)
+        return _spec(self.array.shape[1:], self.array.dtype)
 
     @property
     def row_bytes(self) -> float:
@@ -98,8 +100,25 @@ class Dense(Column):
     def grouped(self, size: int) -> "Dense":
         return Dense(self.array.reshape(len(self.array) // size, size, *self.array.shape[1:]))
 
+    @functools.cached_property
+    def ungrouped(self) -> "Dense":
+        """The rows of all its rows."""
+        rows, length, *tail = self.array.shape
+        return Dense(self.array.reshape(rows * length, *tail))
+
     def values_by_row(self) -> Sequence[Any]:
         return list(self.array)
+
+
+class Fresh(Dense):
+    """What `resolve` has just made for its caller alone, so that loading it need not copy it again."""
+
+    _claimed = False
+
+    def claim(self, ids: Ids) -> bool:
+        """Whether the caller may have the array itself as rows `ids`."""
+        free, self._claimed = not self._claimed, True
+        return free and isinstance(ids, range) and ids == range(len(self))
 
 
 class Jagged(Column):
@@ -212,7 +231,7 @@ class Rows(Column):
         spec = self.base.spec
         if spec is None or not self.group:
             return spec
-        return TensorSpec(self.group + (spec.shape or ()), spec.dtype)
+        return _spec(self.group + (spec.shape or ()), spec.dtype)
 
     @property
     def row_bytes(self) -> float:
@@ -227,7 +246,7 @@ class Rows(Column):
 
     def take(self, rows: Ids) -> "Rows":
         if self._width > 1:
-            rows = (as_array(rows)[:, None] * self._width + np.arange(self._width)).ravel()
+            rows = spread(rows, self._width)
         return Rows(self.base, select(self.ids, rows), self.group, self.device)
 
     def grouped(self, size: int) -> "Rows":

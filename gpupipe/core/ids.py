@@ -60,6 +60,13 @@ def select(ids: Ids, rows: Ids) -> Ids:
     return _scale(rows, ids.start, ids.step)
 
 
+def spread(rows: Ids, width: int) -> Ids:
+    """The ids of the items of `rows`, where every row has `width` of them."""
+    if isinstance(rows, range) and rows.step == 1:
+        return range(rows.start * width, (rows.start + len(rows)) * width)
+    return (as_array(rows)[:, None] * width + np.arange(width)).ravel()
+
+
 def join(parts: Sequence[Ids]) -> Ids:
     """The parts end to end, symbolic where each continues the one before."""
     joined = parts[0]

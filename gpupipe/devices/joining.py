@@ -8,12 +8,17 @@ import numpy as np
 from gpupipe.core import nest
 from gpupipe.core.arrays import HOST, Array, array_module, device_of
 from gpupipe.core.chunk import Chunk
-from gpupipe.core.columns import Column, Dense, Jagged, Objects, Rows
+from gpupipe.core.columns import Column, Dense, Fresh, Jagged, Objects, Rows, as_rows
 from gpupipe.core.errors import SpecError
-from gpupipe.core.ids import join
+from gpupipe.core.ids import Ids, as_array, join
 from gpupipe.core.ragged import offsets_of
+from gpupipe.core.spec import TensorSpec
+from gpupipe.devices.cpu.copies import gather_from_several
 from gpupipe.devices.loading import bound_for, load_column, load_in_place
 from gpupipe.devices.registry import get_device
+
+# From this size, a second copy of a row costs more than keeping track of where it is.
+_WIDE_ROW_BYTES = 1024
 
 
 def check_structure(first: Chunk, second: Chunk) -> None:
@@ -46,6 +51,55 @@ def concatenate_columns(columns: Sequence[Any]) -> Column:
     first = columns[0]
     if all(same_base(first, column) for column in columns):
         return Rows(first.base, join([column.ids for column in columns]), first.group, first.device)
+    if first.row_bytes >= _WIDE_ROW_BYTES and all(can_join(first, column) for column in columns):
+        return as_rows(Joined(columns))
+    return _copied_together(columns)
+
+
+def can_join(first: Column, second: Column) -> bool:
+    if not (isinstance(first, Rows) and isinstance(second, Rows)) or first.group or second.group:
+        return False
+    spec = first.spec
+    return spec is not None and spec == second.spec and not spec.is_text and first.device == second.device
+
+
+class Joined(Column):
+    """Rows of several bases end to end, still as ids."""
+
+    def __init__(self, parts: Sequence[Rows]) -> None:
+        self._parts = parts
+        self._starts = offsets_of([len(part) for part in parts])
+        self.device = parts[0].device
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    @property
+    def spec(self) -> TensorSpec | None:
+        return self._parts[0].spec
+
+    @property
+    def row_bytes(self) -> float:
+        return max(part.row_bytes for part in self._parts)
+
+    def resolve(self, ids: Ids) -> tuple[Column, Ids]:
+        rows = as_array(ids)
+        owners = np.searchsorted(self._starts, rows, side="right") - 1
+        places = {owner: np.flatnonzero(owners == owner) for owner in np.flatnonzero(np.bincount(owners)).tolist()}
+        picked = [self._parts[owner].take(rows[at] - self._starts[owner]) for owner, at in places.items()]
+        found = [part.base.resolve(part.ids) for part in picked or [self._parts[0].slice(0, 0)]]
+        if len(found) == 1:
+            return found[0]
+        order = np.empty(len(rows), np.int64)
+        order[np.concatenate(list(places.values()))] = np.arange(len(rows))
+        if self.row_bytes >= _WIDE_ROW_BYTES and (array := gather_from_several(found, order)) is not None:
+            return Fresh(array), range(len(rows))
+        together = _copied_together([base.take(part_ids).on(self.device) for base, part_ids in found])
+        return together.base if isinstance(together, Rows) else together, order
+
+
+def _copied_together(columns: Sequence[Any]) -> Column:
+    first = columns[0]
     parts: list[Any] = list(map(load_in_place, columns))
     if len({part.device for part in parts}) > 1:
         parts = [load_column(bound_for(part, first.device)) for part in parts]

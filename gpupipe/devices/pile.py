@@ -6,11 +6,13 @@ import numpy as np
 
 from gpupipe.core.arrays import Array, device_of
 from gpupipe.core.chunk import Chunk
-from gpupipe.core.columns import Column, Dense, Jagged, Objects, Rows
+from gpupipe.core.columns import Column, Dense, Jagged, Objects, Rows, as_rows
 from gpupipe.core.ids import Ids, as_array, join
-from gpupipe.devices.joining import check_structure, layout, same_base
+from gpupipe.devices.joining import Joined, can_join, check_structure, layout, same_base
 from gpupipe.devices.loading import bound_for, load_column, load_in_place
 from gpupipe.devices.registry import get_device
+
+_MOST_BASES = 64
 
 
 class _Buffer:
@@ -35,26 +37,33 @@ class _Buffer:
 
 
 class _IdStore:
-    """Rows of one base: only their ids are kept."""
+    """Rows of lasting bases, one base after another: only their ids are kept."""
 
     def __init__(self, first: Rows, capacity: int) -> None:
+        self._earlier: list[Rows] = []
         self._first = first
         self._ids: Ids | _Buffer = first.ids
         self._capacity = capacity * len(first.ids) // len(first)
 
     def append(self, column: Any) -> bool:
         if not same_base(self._first, column):
-            return False
-        if isinstance(self._ids, _Buffer):
+            if len(self._earlier) == _MOST_BASES or not (can_join(self._first, column) and column.base.lasting):
+                return False
+            self._earlier.append(self._latest())
+            self._first, self._ids, self._capacity = column, column.ids, 0
+        elif isinstance(self._ids, _Buffer):
             self._ids.append(as_array(column.ids))
         else:
             ids = join([self._ids, column.ids])
             self._ids = _Buffer(ids, self._capacity) if isinstance(ids, np.ndarray) else ids
         return True
 
-    def view(self) -> Column:
+    def _latest(self) -> Rows:
         ids = self._ids.view() if isinstance(self._ids, _Buffer) else self._ids
         return Rows(self._first.base, ids, self._first.group, self._first.device)
+
+    def view(self) -> Column:
+        return as_rows(Joined([*self._earlier, self._latest()])) if self._earlier else self._latest()
 
 
 class _ArrayStore:

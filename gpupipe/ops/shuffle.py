@@ -14,12 +14,15 @@ from gpupipe.core.node import UNKNOWN_CARDINALITY, Node
 from gpupipe.core.permutation import Permutation
 from gpupipe.core.random import Stream
 from gpupipe.devices.pile import Pile
+from gpupipe.ops.exchange import compiled_exchange, exchange
 from gpupipe.ops.reader import Reader, read_in_bulk
 
 # Above these sizes a sliding buffer keeps its rows apart, so that it is never in memory twice.
 _LOOSE_BUFFER_BYTES = 32 << 20
 _LOOSE_ROW_BYTES = 1024
 _SPARE_BYTES = 16 << 20
+_LEAST_SPARE_BYTES = 1 << 20
+_COMPILED_FROM_STEPS = 1 << 13
 
 
 class Shuffle(Node):
@@ -133,6 +136,9 @@ class _SlidingShuffleCursor(StagedCursor):
             self._pile.append(chunk)
             return
         self._spare = max(min(self._size, int(_SPARE_BYTES / (chunk.row_bytes + 1))), self._size // 16, 64)
+        if not self.pure:
+            # Its reads are small, so it would be rebuilt too often. A state is taken seldom, and rebuilds it first.
+            self._spare = max(self._spare, int(_LEAST_SPARE_BYTES / (chunk.row_bytes + 8)))
         loose_from = max(_LOOSE_ROW_BYTES, _LOOSE_BUFFER_BYTES / self._size)
         # The buffer may be far larger than the input, so room is made only as it fills.
         self._pile = Pile(chunk, min(self._size + self._spare, int(_SPARE_BYTES / (chunk.row_bytes + 1))), loose_from)
@@ -154,10 +160,14 @@ class _SlidingShuffleCursor(StagedCursor):
             return ()
         out = self._pile.take(self._exchange(first, self._pile.rows - first))
         if self._pile.rows >= self._size + self._spare:
-            assert self._slots is not None
+            self._rebuild()
+        return (out,)
+
+    def _rebuild(self) -> None:
+        """Drop the rows that have left."""
+        if self._pile is not None and self._slots is not None:
             self._pile = self._pile.keeping(self._slots[: self._waiting]) if self._waiting else None
             self._slots = None
-        return (out,)
 
     def _exchange(self, first: int, count: int) -> np.ndarray:
         """Put rows `first` onwards into their slots; returns the rows that they push out."""
@@ -165,14 +175,15 @@ class _SlidingShuffleCursor(StagedCursor):
             self._slots = np.arange(self._size)
         chosen = self._draws(count)
         self._steps += count
-        return exchange(self._slots, chosen, first)
+        worth_compiling = self._steps >= _COMPILED_FROM_STEPS or compiled_exchange.cache_info().currsize
+        return (compiled_exchange() if worth_compiling else exchange)(self._slots, chosen, first)
 
     _drawn_from, _drawn = 0, np.empty(0, np.int64)
 
     def _draws(self, count: int) -> np.ndarray:
         start = self._steps - self._drawn_from
         if not 0 <= start <= len(self._drawn) - count:
-            positions = np.arange(self._steps, self._steps + max(count, 1024))
+            positions = np.arange(self._steps, self._steps + max(count, min(self._steps, 1 << 13), 64))
             self._drawn_from, self._drawn, start = (
                 self._steps,
                 random.below(self._key, positions, self._size),
@@ -192,31 +203,10 @@ class _SlidingShuffleCursor(StagedCursor):
         return (self._pile.take(rows if self._slots is None else self._slots[rows]),)
 
     def progress(self) -> State:
+        if not self.pure:
+            self._rebuild()
         held = self._pile.all() if self._pile else None
         return {"input": self._input.state(), "held": held, "steps": self._steps, "drained": self._drained}
 
     def close(self) -> None:
         self._input.close()
-
-
-def exchange(slots: np.ndarray, chosen: np.ndarray, first: int) -> np.ndarray:
-    """Row `first + i` goes into slot `chosen[i]`, in turn. The last slot means that it leaves at once."""
-    passing = len(slots) - 1
-    if len(chosen) <= 128:
-        leaving = []
-        for row, slot in enumerate(chosen.tolist(), first):
-            leaving.append(row if slot == passing else slots.item(slot))
-            slots[slot] = row
-        return np.array(leaving)
-    # Within each slot, an arrival pushes out the one before it. Sorting 16-bit keys takes linear time.
-    order = np.argsort(chosen.astype(np.uint16) if len(slots) <= 1 << 16 else chosen, kind="stable")
-    by_slot, arrivals = chosen[order], order + first
-    repeated = by_slot[1:] == by_slot[:-1]
-    pushed = slots[by_slot]
-    np.copyto(pushed[1:], arrivals[:-1], where=repeated)
-    np.copyto(pushed, arrivals, where=by_slot == passing)
-    last = np.append(~repeated, True)
-    slots[by_slot[last]] = arrivals[last]
-    out = np.empty_like(pushed)
-    out[order] = pushed
-    return out

@@ -12,6 +12,7 @@ from gpupipe.core.columns import Column, Dense, Jagged, Rows
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, State
 from gpupipe.core.errors import SpecError, with_position
+from gpupipe.core.ids import spread
 from gpupipe.core.node import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Node, tuning
 from gpupipe.core.ragged import Ragged
 from gpupipe.core.spec import TensorSpec
@@ -87,11 +88,13 @@ def unbatched(chunk: Chunk) -> tuple[Chunk, np.ndarray]:
 def _flat_column(column: Column) -> tuple[Column, np.ndarray]:
     if isinstance(column, Rows) and column.group:
         return Rows(column.base, column.ids, column.group[1:], column.device), np.full(len(column), column.group[0])
+    if isinstance(column, Rows) and isinstance(base := column.base, Dense) and _flattens_in_place(base.array):
+        length = base.array.shape[1]
+        return base.ungrouped.take(spread(column.ids, length)).on(column.device), np.full(len(column), length)
     loaded = load_in_place(column)
     flat: Column
     if isinstance(loaded, Dense) and loaded.array.ndim > 1:
-        rows, length, *tail = loaded.array.shape
-        flat, lengths = Dense(loaded.array.reshape(rows * length, *tail)), np.full(rows, length)
+        flat, lengths = loaded.ungrouped, np.full(*loaded.array.shape[:2])
     elif isinstance(loaded, Jagged) and not loaded.text:
         flat, lengths = Dense(loaded.trimmed().values), np.diff(loaded.offsets)
     else:
@@ -99,6 +102,10 @@ def _flat_column(column: Column) -> tuple[Column, np.ndarray]:
         filled = [part for part in parts if len(part)] or parts[:1]
         flat, lengths = filled[0] if len(filled) == 1 else concatenate_columns(filled), np.array(list(map(len, parts)))
     return bound_for(flat, column.device), lengths
+
+
+def _flattens_in_place(array: Any) -> bool:
+    return array.ndim > 1 and array.flags.c_contiguous
 
 
 def _rows_of(value: Any) -> Column:

@@ -40,7 +40,12 @@ class Chain:
     def of(cls, fused: Fused) -> "Chain | None":
         (value, *others) = (operand for operand in fused.operands if operand.op != "constant")
         dtype = fused.result.dtype
-        if others or dtype.char not in "fd" or value.dtype.char not in "bhilBHILfd" or value.shape != fused.result.shape:
+        if (
+            others
+            or dtype.char not in "fd"
+            or value.dtype.char not in "bhilBHILfd"
+            or value.shape != fused.result.shape
+        ):
             return None
         steps = []
         for index, expr in enumerate(fused.operations):

@@ -50,3 +50,10 @@ def test_rejection_resample_reaches_the_target(initial):
     np.testing.assert_array_equal(classes, values)
     assert abs(classes.mean() - 0.5) < 0.03
     assert classes.sum() > 4900
+
+
+def test_wide_rows_from_several_sources(device):
+    rows = np.arange(2000 * 600, dtype=np.float32).reshape(2000, 600)
+    halves = [Dataset.from_tensor_slices(rows[first::2]).to_device(device) for first in (0, 1)]
+    merged = Dataset.choose_from_datasets(halves, Dataset.range(2).repeat()).map(lambda x: x + 1).batch(301)
+    np.testing.assert_array_equal(np.concatenate(list(merged.as_numpy_iterator())), rows + 1)

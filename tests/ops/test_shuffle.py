@@ -8,7 +8,6 @@ import pytest
 
 import gpupipe as gp
 from gpupipe.core.permutation import Permutation
-from gpupipe.ops.shuffle import exchange
 from tests.properties.steps import opaque
 from tests.support import assert_resumes, listed
 
@@ -46,12 +45,9 @@ def test_a_sliding_buffer_loses_nothing_and_looks_as_far_as_its_size(buffer):
     assert (shuffled - np.arange(30_000)).max() == buffer - 1
 
 
-def test_exchanging_in_bulk_equals_one_at_a_time():
-    chosen = np.random.default_rng(0).integers(0, 40, 1000)
-    bulk, single = np.arange(40), np.arange(40)
-    one_by_one = [exchange(single, chosen[row : row + 1], 39 + row)[0] for row in range(1000)]
-    assert exchange(bulk, chosen, 39).tolist() == one_by_one
-    assert bulk.tolist() == single.tolist()
+def test_a_long_sliding_shuffle_is_the_same_on_demand():
+    pure, on_demand = Dataset.range(20_000), Dataset.range(20_000).map(opaque(lambda x: x))
+    assert listed(pure.shuffle(300, seed=0).batch(99)) == listed(on_demand.shuffle(300, seed=0).batch(99))
 
 
 def test_a_buffer_of_large_rows_keeps_their_values():
@@ -123,3 +119,21 @@ def test_state_stays_small_at_any_position():
     restored = iter(build())
     restored.load_state_dict(state)
     assert next(restored).tolist() == next(iterator).tolist()
+
+
+@pytest.mark.parametrize("width", [1, 700])
+@pytest.mark.parametrize("buffer", [50, 3000])
+def test_a_shuffle_of_several_sources(width, buffer, device):
+    rows = np.arange(3000 * width, dtype=np.int32).reshape(3000, width)
+    arrays = rows[:900], rows[900:1000].astype(">i4"), rows[:999:-1]
+    first, second, third = (Dataset.from_tensor_slices(array).to_device(device) for array in arrays)
+    ids = Dataset.from_tensor_slices(np.r_[0:1000, 2999:999:-1])
+    joined = Dataset.zip(first.concatenate(second).concatenate(third), ids).shuffle(buffer, seed=0)
+    for batch, at in joined.batch(7).take(40).concatenate(joined.batch(1000)).as_numpy_iterator():
+        np.testing.assert_array_equal(batch, rows[at])
+
+
+def test_a_full_shuffle_of_concatenated_sources_loads_only_what_is_read():
+    huge = [Dataset.from_tensor_slices(np.broadcast_to(np.float32(n), (10**9, 1000))) for n in (1, 2)]
+    batch = next(iter(huge[0].concatenate(huge[1]).shuffle(2 * 10**9, seed=0).batch(64)))
+    assert set(batch.ravel()) == {1, 2}

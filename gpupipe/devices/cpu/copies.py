@@ -1,11 +1,15 @@
 """Gather and pad on the host, into memory that the caller provides."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from gpupipe.core.arrays import HOST
+from gpupipe.core.columns import Dense
 from gpupipe.core.ids import Ids, as_array, as_slice
+from gpupipe.devices.cpu import memory
 from gpupipe.devices.cpu.pool import parallel_for
 
 # Smaller sources are left to NumPy, so that tiny pipelines never wait for Numba.
@@ -30,24 +34,38 @@ def gather_into(out: np.ndarray, source: np.ndarray, ids: Ids) -> None:
     index = np.ascontiguousarray(as_array(ids))
     plain = source.dtype == out.dtype and not out.dtype.hasobject
     if plain and source.nbytes >= COMPILED_FROM_BYTES and source[:1].flags.c_contiguous:
-        from gpupipe.devices.cpu.copy_kernels import gather
-
-        target, origin, stride, size = (
-            address(out),
-            address(source),
-            source.strides[0],
-            out.nbytes // len(out),
-        )
-        parallel_for(
-            len(out),
-            len(out) * max(size, _CACHE_LINE),
-            lambda start, stop: gather(target + start * size, origin, stride, size, index[start:stop]),
-        )
+        _gather_compiled(out, address(source), source.strides[0], index)
     elif plain and source.flags.c_contiguous and source.flags.aligned:
         # "raise" would go through a buffer, and `take` copies the whole of any other source.
         source.take(index, axis=0, out=out, mode="clip")
     else:
         out[...] = source[index]
+
+
+def _gather_compiled(out: np.ndarray, origin: int, stride: int, index: np.ndarray) -> None:
+    from gpupipe.devices.cpu.copy_kernels import gather
+
+    target, size = address(out), out.nbytes // len(out)
+    parallel_for(
+        len(out),
+        len(out) * max(size, _CACHE_LINE),
+        lambda start, stop: gather(target + start * size, origin, stride, size, index[start:stop]),
+    )
+
+
+def gather_from_several(parts: Sequence[tuple[Any, Ids]], order: np.ndarray) -> np.ndarray | None:
+    """Rows `order` of these (column, ids) end to end, in one copy. None unless all are large, plain host arrays."""
+    if not all(isinstance(base, Dense) and base.device == HOST for base, _ in parts):
+        return None
+    arrays = [base.array for base, _ in parts]
+    if not all(array.dtype.isnative and array[:1].flags.c_contiguous for array in arrays):
+        return None
+    if sum(array.nbytes for array in arrays) < COMPILED_FROM_BYTES:
+        return None
+    addresses = [address(base.array) + as_array(ids) * base.array.strides[0] for base, ids in parts]
+    out = memory.empty((len(order), *arrays[0].shape[1:]), arrays[0].dtype)
+    _gather_compiled(out, 0, 1, np.concatenate(addresses)[order])
+    return out
 
 
 def pad_into(

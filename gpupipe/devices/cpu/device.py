@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpupipe.core.arrays import HOST, Array, to_host
-from gpupipe.core.columns import Column, Dense, Integers, Jagged, Objects, Rows, as_rows
+from gpupipe.core.columns import Column, Dense, Fresh, Integers, Jagged, Objects, Rows, as_rows
 from gpupipe.core.ids import Ids, as_array
 from gpupipe.core.ragged import Ragged, offsets_of
 from gpupipe.core.spec import TEXT, as_dtype
@@ -35,6 +35,8 @@ class CpuDevice(Device):
             from gpupipe.devices.registry import get_device
 
             return self._download(get_device(base.device).gather([base.take(ids)])[0])
+        if type(base) is Fresh and base.claim(ids):
+            return Dense(base.array)
         if isinstance(base, Dense):
             out = self.empty((len(ids), *base.array.shape[1:]), base.array.dtype)
             gather_into(out, base.array, ids)
