@@ -49,6 +49,8 @@ class Node(_Description, ABC):
 
     # Element i comes from input element i alone.
     one_to_one: ClassVar[bool] = False
+    # It only picks, repeats or reorders its input's elements, at next to no cost.
+    keeps_elements: ClassVar[bool] = False
 
     @abstractmethod
     def open(self, context: "Context", state: State) -> Cursor:
@@ -98,6 +100,11 @@ class Node(_Description, ABC):
     @property
     def cardinality(self) -> int:
         return self.inputs[0].cardinality if self.one_to_one else UNKNOWN_CARDINALITY
+
+    @property
+    def element_bytes(self) -> float | None:
+        """The mean size of an element, where that is known before any is read. It only sizes the first chunk."""
+        return self.inputs[0].element_bytes if self.keeps_elements else None
 
     def is_pure(self) -> bool:
         """Whether, given pure inputs, nobody can tell if this node runs ahead or twice. Asked each pass."""

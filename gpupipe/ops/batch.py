@@ -39,6 +39,11 @@ class Batch(Node):
         return count // self.batch_size if self.drop_remainder else -(-count // self.batch_size)
 
     @property
+    def element_bytes(self) -> float | None:
+        each = self.source.element_bytes
+        return None if each is None else each * self.batch_size
+
+    @property
     def leading_size(self) -> int | None:
         return self.batch_size if self.drop_remainder else None
 

@@ -46,7 +46,7 @@ class _Prefetcher(Feeder[_Item]):
         with self.relay.producing():
             super().__init__(context.open(node.source, input_state), "gpupipe-prefetch")
         self._pure = pure
-        self._pace = Pace(node.device)
+        self._pace = Pace(node.source)
         self._allowance = Allowance() if node.buffer_size == AUTOTUNE else None
         self._least_rows = _LEAST_DEPTH if node.buffer_size == AUTOTUNE else node.buffer_size
         # Counts chunks of a pure input, which are double-buffered however few elements were asked for; else rows.

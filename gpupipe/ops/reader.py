@@ -28,10 +28,13 @@ _BULK_IDS = 1 << 18
 class Pace:
     """Learns how many rows of an input make a chunk of the device's size."""
 
-    def __init__(self, device: str) -> None:
-        self._target = get_device(device).chunk_bytes
-        self.rows = 1
-        self.most_rows = _FIRST_DEMAND_ROWS
+    def __init__(self, node: Node) -> None:
+        self._target = get_device(node.device).chunk_bytes
+        self.rows, self.most_rows = 1, _FIRST_DEMAND_ROWS
+        if (size := node.element_bytes) is not None:
+            fitting = self._target / (size + _ROW_OVERHEAD_BYTES)
+            # The reader may be slow, or want little, so even then the first chunk is modest.
+            self.rows, self.most_rows = min(int(fitting), _FIRST_DEMAND_ROWS) or 1, int(fitting * _LARGEST_CHUNKS) or 1
 
     def read(self, cursor: Cursor, rows: int, loaded: bool) -> Chunk | None:
         started = time.perf_counter()
@@ -59,7 +62,7 @@ class Reader(StagedCursor):
         self._cursor = context.open(node, state.get("input", {}))
         self._ahead = ahead and self.pure
         self._loaded = loaded
-        self._pace = Pace(node.device)
+        self._pace = Pace(node)
         self.interruptible = self._cursor.interruptible
         # This many rows may be read at once whatever their size, because they will be held together anyway.
         self.together = 1

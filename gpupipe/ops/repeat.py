@@ -22,6 +22,8 @@ class Repeat(Node):
     source: Node
     count: int | None
 
+    keeps_elements = True
+
     @property
     def cardinality(self) -> int:
         each = self.source.cardinality

@@ -13,6 +13,8 @@ class Take(Node):
     source: Node
     count: int
 
+    keeps_elements = True
+
     @property
     def cardinality(self) -> int:
         available = self.source.cardinality
@@ -34,6 +36,8 @@ class Selection(Node):
     """Picks elements by position alone, so the planner may move it in front of work on their values."""
 
     source: Node
+
+    keeps_elements = True
 
 
 class Skip(Selection):

@@ -30,6 +30,8 @@ class Shuffle(Node):
     buffer_size: int
     stream: Stream
 
+    keeps_elements = True
+
     @property
     def is_full(self) -> bool:
         return self.buffer_size == UNKNOWN_CARDINALITY or 0 <= self.source.cardinality <= self.buffer_size

@@ -16,7 +16,7 @@ class ToDevice(Node):
     target: str = tuning(default="cpu")
     resident: bool | None = tuning(default=None)
 
-    one_to_one = True
+    one_to_one = keeps_elements = True
 
     @property
     def device(self) -> str:

@@ -51,6 +51,10 @@ class Table(Node):
         return [item.node for column in columns for item in column.items if isinstance(item, NestedDataset)]
 
     @property
+    def element_bytes(self) -> float | None:
+        return self.table.row_bytes
+
+    @property
     def cardinality(self) -> int:
         return self.table.rows
 

@@ -43,7 +43,7 @@ class Chain:
         if (
             others
             or dtype.char not in "fd"
-            or value.dtype.char not in "bhilBHILfd"
+            or value.dtype.char not in "bhilBHILefd"
             or value.shape != fused.result.shape
         ):
             return None
@@ -73,7 +73,9 @@ class Chain:
     def run(self, rows: Rows, out: np.ndarray) -> bool:
         """False if a result is not finite, which NumPy may want to warn of or raise."""
         assert isinstance(rows.base, Dense)
-        source = np.asarray(rows.base.array).reshape(len(rows.base), -1).view()
+        source = np.asarray(rows.base.array).reshape(len(rows.base), -1)
+        halves = source.dtype == np.float16
+        source = source.view(np.uint16 if halves else source.dtype)
         source.flags.writeable = False  # one compiled version for memory maps too
         ids, width, flat = np.ascontiguousarray(as_array(rows.ids)), source.shape[1], out.reshape(-1)
         # A thread's piece starts where the constants do.
@@ -82,7 +84,8 @@ class Chain:
 
         def work(first: int, last: int) -> None:
             part = flat[first * unit * width : last * unit * width]
-            finite.append(self._kernel(part, source, ids[first * unit : last * unit], self._codes, self._constants))
+            part_ids = ids[first * unit : last * unit]
+            finite.append(self._kernel(part, source, halves, part_ids, self._codes, self._constants))
 
         parallel_for(len(ids) // unit, out.nbytes, work)
         return all(finite)

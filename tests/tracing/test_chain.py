@@ -28,7 +28,7 @@ def shuffled(array):
     return gp.Dataset.from_tensor_slices((array, np.arange(len(array)))).shuffle(len(array), seed=0)
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32])
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_results_are_numpys(name, dtype, runs):
     array = (np.random.default_rng(0).random((20_011, 37, 3)) * 255).astype(dtype)
@@ -54,3 +54,12 @@ def test_an_overflow_still_warns(runs):
         batch, ids = next(iter(shuffled(array).map(lambda x: x * 7, on=0).batch(10_000)))
     np.testing.assert_array_equal(np.isinf(batch[:, 0]), ids >= 5000)
     assert runs == [False]
+
+
+@pytest.mark.parametrize("finite", [True, False])
+def test_every_float16_converts(finite, runs):
+    values = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    array = np.tile(values[np.isfinite(values)] if finite else values, 20).reshape(-1, 64)
+    for batch, ids in shuffled(array).map(lambda x: x.astype(np.float32), on=0).batch(4096):
+        assert batch.tobytes() == array[ids].astype(np.float32).tobytes()
+    assert all(runs) == finite
