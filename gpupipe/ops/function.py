@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,8 +16,16 @@ from gpupipe.devices.loading import load, load_on_host
 from gpupipe.devices.registry import get_device
 from gpupipe.ops.calls import Calls
 from gpupipe.ops.collector import Collector
-from gpupipe.tracing.lifting import Lifter
 from gpupipe.tracing.purity import impurity
+
+if TYPE_CHECKING:
+    from gpupipe.tracing.lifting import Lifter
+
+
+def _lifter(function: Callable[..., Any]) -> "Lifter":
+    from gpupipe.tracing.lifting import Lifter  # a sixth of the package's import time
+
+    return Lifter(function)
 
 
 class ChunkFunction(ABC):
@@ -49,7 +57,7 @@ def is_pure(function: Callable[..., Any]) -> bool:
 def result_spec(function: Callable[..., Any], element_spec: Any) -> Any:
     if isinstance(function, ChunkFunction):
         return function.result_spec(element_spec)
-    return Lifter(function).result_spec(element_spec) if is_pure(function) else UNKNOWN_SPEC
+    return _lifter(function).result_spec(element_spec) if is_pure(function) else UNKNOWN_SPEC
 
 
 def explain_function(function: Callable[..., Any], element_spec: Any) -> str:
@@ -59,7 +67,7 @@ def explain_function(function: Callable[..., Any], element_spec: Any) -> str:
         return f"per element, on demand: {reason}"
     if element_spec is UNKNOWN_SPEC:
         return "pure; lifted to whole chunks if its input turns out regular"
-    reason = Lifter(function).obstacle(element_spec)
+    reason = _lifter(function).obstacle(element_spec)
     return f"per element: {reason}" if reason else "lifted to whole chunks"
 
 
@@ -75,7 +83,7 @@ class ElementFunction:
         self._operation = operation
         self.per_element = Calls(function, operation)
         lifts = not isinstance(function, ChunkFunction) and is_pure(function)
-        self._lifter = Lifter(function) if lifts else None
+        self._lifter = _lifter(function) if lifts else None
         self._on_host: Calls | None = None
 
     def __call__(self, chunk: Chunk, position: int) -> Sequence[Chunk]:
@@ -96,7 +104,7 @@ class ElementFunction:
             position += result.rows
         return results
 
-    def _redone_on_host(self, lifter: Lifter, chunk: Chunk, position: int) -> Sequence[Chunk] | None:
+    def _redone_on_host(self, lifter: "Lifter", chunk: Chunk, position: int) -> Sequence[Chunk] | None:
         """For a GPU chunk in which some element may raise.
 
         There, every element would fail on a captured NumPy array, and CuPy would wrap an index that is out of range.
