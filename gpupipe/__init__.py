@@ -51,3 +51,7 @@ def __getattr__(name: str) -> Any:
         if name in names:
             return getattr(importlib.import_module(module), name)
     raise AttributeError(f"module 'gpupipe' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, "devices", *_LAZY_MODULES, *(name for names in _LAZY_NAMES.values() for name in names)})

@@ -41,5 +41,5 @@ def test_links_lead_somewhere(page):
 
 def test_the_reference_names_everything_public():
     reference = (ROOT / "docs" / "api.md").read_text()
-    public = [name for name in (*dir(gp.Dataset), *gp.__all__) if not name.startswith("_") and name != "of"]
+    public = [name for name in (*dir(gp.Dataset), *dir(gp)) if not name.startswith("_") and name != "of"]
     assert [name for name in public if not re.search(rf"`(gp\.|Dataset\.)?{name}\b", reference)] == []

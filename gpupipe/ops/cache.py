@@ -2,20 +2,17 @@
 
 from typing import Any
 
-import numpy as np
-import xxhash
-
 from gpupipe.core import nest
 from gpupipe.core.chunk import Chunk
-from gpupipe.core.columns import Column, Dense, as_rows
+from gpupipe.core.columns import Column, as_rows
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import ALL_ROWS, Cursor, State
 from gpupipe.core.errors import CheckpointError
 from gpupipe.core.node import Node, runtime, walk
-from gpupipe.core.ragged import Ragged
 from gpupipe.devices.loading import load_on_host
 from gpupipe.devices.pile import Pile
 from gpupipe.ops.reader import Reader
+from gpupipe.sources.digest import Digest
 
 _DIGEST_ROWS = 1024
 
@@ -25,7 +22,7 @@ class Shelf:
 
     def __init__(self) -> None:
         self.table: Chunk | None = None
-        self._digest: int | None = None
+        self._digest: str | None = None
 
     def put(self, pile: Pile | None) -> None:
         table = Chunk(nest.LEAF, (), 0) if pile is None else pile.all()
@@ -33,26 +30,14 @@ class Shelf:
             as_rows(column).base.lasting = True
         self.table = table
 
-    def digest(self) -> int:
+    def digest(self) -> str:
         if self._digest is None:
             assert self.table is not None
-            hashes = [xxhash.xxh3_64() for _ in self.table.columns]
+            digest = Digest([None] * len(self.table.columns))
             for start in range(0, self.table.rows, _DIGEST_ROWS):
-                part = load_on_host(self.table.slice(start, start + _DIGEST_ROWS))
-                for running, column in zip(hashes, part.columns, strict=True):
-                    _update(running, column.array if isinstance(column, Dense) else column.values_by_row())
-            self._digest = xxhash.xxh3_64_intdigest(b"".join(running.digest() for running in hashes))
+                digest.add(load_on_host(self.table.slice(start, start + _DIGEST_ROWS)), start)
+            self._digest = digest.text()
         return self._digest
-
-
-def _update(running: Any, value: Any) -> None:
-    if isinstance(value, bytes):
-        running.update(value)
-    elif isinstance(value, np.ndarray | np.generic) and value.dtype != object:
-        running.update(value.tobytes())
-    elif isinstance(value, np.ndarray | list | Ragged):
-        for part in value:
-            _update(running, part)
 
 
 class Cache(Node):
@@ -87,7 +72,7 @@ class _CacheCursor(Cursor):
         upstream = walk(node.source)
         self._context = context.frozen(stream for before in upstream for stream in before.streams)
         self._position: int = state.get("position", 0)
-        self._expected_digest: int | None = state.get("digest")
+        self._expected_digest: str | None = state.get("digest")
         # A generator may not give the same elements twice.
         self._checked = any(not before.inputs and not before.is_pure() for before in upstream)
         self._shelf = node.shelf
