@@ -3,6 +3,9 @@ import os
 
 import pytest
 
+# Ray would replace `print` for every later test.
+os.environ["RAY_TQDM_PATCH_PRINT"] = "0"
+
 
 @functools.cache
 def has_real_gpu():

@@ -69,9 +69,9 @@ class Event:
 
 
 def get_elapsed_time(start_event, end_event):
-    """A millisecond for each operation between the two."""
+    """A millisecond for each operation between the two, and never none."""
     assert start_event._timed and end_event._timed and start_event.done and end_event.done
-    return float(max(1, sum(end_event._clock.values()) - sum(start_event._clock.values())))
+    return 0.5 + sum(end_event._clock.values()) - sum(start_event._clock.values())
 
 
 class Stream:
