@@ -38,6 +38,10 @@ def _images():
     return Dataset.from_tensor_slices(np.arange(16 * 12, dtype=np.uint8).reshape(16, 3, 4, 1))
 
 
+def _sequences():
+    return Dataset.from_list([np.arange(n % 6 + 1) + n for n in range(25)])
+
+
 PIPELINES = {
     "small full shuffle": lambda: Dataset.range(100).shuffle(100, seed=1),
     "large full shuffle": lambda: Dataset.range(100_003).shuffle(100_003, seed=2).batch(2),
@@ -50,6 +54,14 @@ PIPELINES = {
     "sample": lambda: Dataset.sample_from_datasets([Dataset.range(20), Dataset.range(100, 120)], [0.6, 0.4], seed=9),
     "split": lambda: Dataset.range(40).split([0.5, 0.5], seed=10)[0],
     "loaded": lambda: Dataset.load(FILES / "gzip").shuffle(10, seed=11),
+    "generator": lambda: Dataset.from_generator(lambda: range(30), np.int64, ()).shuffle(4, seed=12).prefetch(2),
+    "interleave": lambda: Dataset.range(9).interleave(lambda x: Dataset.range(x).shuffle(3, seed=13), 3, 2),
+    "window": lambda: Dataset.range(20).window(3, 2).flat_map(lambda window: window.batch(3)).unbatch().unique(),
+    "buckets": lambda: _sequences().bucket_by_sequence_length(len, [3], [2, 3]),
+    "pack": lambda: _sequences().pack(5, eos=9).cache().enumerate(),
+    "scan": lambda: Dataset.range(30).filter(lambda x: x % 3 > 0).scan(0, lambda total, x: (total + x, total)),
+    "resample": lambda: Dataset.range(90).rejection_resample(lambda x: x % 2, [0.2, 0.8], seed=14),
+    "ranks": lambda: Dataset.range(60).shuffle(60, seed=15).shard_for_rank(1, 2).batch(2),
 }
 
 
