@@ -17,6 +17,8 @@ from gpupipe.devices.loading import load_on_host
 from gpupipe.devices.pile import Pile
 from gpupipe.ops.unary import ReadingCursor
 
+# Each key is a Python object for a moment, and these must stay in the cache.
+_ROWS_AT_ONCE = 4096
 _WRONG_ELEMENTS = "unique needs elements that are one integer or one text each, not {}"
 
 
@@ -45,6 +47,10 @@ class _UniqueCursor(ReadingCursor[Unique]):
         chunk = self.next_chunk(max_rows)
         if chunk is None or chunk.error:
             return None if chunk is None else (chunk,)
+        starts = range(0, chunk.rows, _ROWS_AT_ONCE)
+        return [kept for start in starts for kept in self._unseen(chunk.slice(start, start + _ROWS_AT_ONCE))]
+
+    def _unseen(self, chunk: Chunk) -> Sequence[Chunk]:
         keys = _keys(load_on_host(chunk))
         # Filled backwards, so that each key ends up with its first row.
         first_rows = dict(zip(reversed(keys), reversed(range(len(keys))), strict=True))
