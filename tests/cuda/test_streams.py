@@ -1,5 +1,6 @@
 """The real prefetcher against the double's race check. Each scenario is also run without the wait that it needs."""
 
+import sys
 import traceback
 
 import numpy as np
@@ -138,7 +139,8 @@ def test_each_wait_is_needed(double, monkeypatch, scenario, function, side):
         wait = getattr(owner, name)
 
         def unless_removed(self, *args):
-            callers = [frame.f_code.co_name for frame, _ in traceback.walk_stack(None)][:3]
+            stack = traceback.walk_stack(sys._getframe(2))
+            callers = [frame.f_code.co_name for frame, _ in stack][:3]
             waiting = "producer" if self is device._prefetch_stream else "consumer"
             if function not in callers or side not in (None, waiting):
                 wait(self, *args)
