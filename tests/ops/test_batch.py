@@ -128,3 +128,9 @@ def test_buckets(device):
     assert assert_resumes(buckets) == [[[1], [0]], [[2, 3, 0], [4, 5, 6]], [[7]]]
     padded = listed(buckets(pad_to_bucket_boundary=True, drop_remainder=True))
     assert padded == [[[1], [0]], [[2, 3, 0, 0], [4, 5, 6, 0]]]
+
+
+def test_prefetch_to_device_delivers_batches_there(device):
+    dataset = Dataset.range(7).batch(3).prefetch_to_device(device, 2)
+    assert assert_resumes(lambda: dataset) == [[0, 1, 2], [3, 4, 5], [6]]
+    assert {gp.array_module(batch) is np for batch in dataset} == {device == "cpu"}
