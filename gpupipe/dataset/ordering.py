@@ -14,7 +14,7 @@ from gpupipe.ops.repeat import Repeat
 from gpupipe.ops.select import Shard, Skip, Take
 from gpupipe.ops.shuffle import Shuffle
 from gpupipe.ops.split import Split
-from gpupipe.plan.guards import check_cut, check_seeded
+from gpupipe.plan.guards import check_cut, checked_shard
 
 
 class Ordering(DatasetBase):
@@ -59,12 +59,7 @@ class Ordering(DatasetBase):
 
     def shard(self, num_shards: int, index: int, name: str | None = None) -> Self:
         """Every `num_shards`th element, from the `index`th on."""
-        num_shards = integer("shard", "num_shards", num_shards, minimum=1)
-        index = integer("shard", "index", index, minimum=0)
-        if index >= num_shards:
-            raise ValueError(f"shard: index must be below num_shards ({num_shards}), not {index}")
-        if num_shards > 1:
-            check_seeded("shard", self.node)
+        num_shards, index = checked_shard("shard", self.node, ("num_shards", "index"), num_shards, index)
         return self._of(Shard(self.node, num_shards, index, name=name))
 
     def split(self, fractions: Sequence[float], seed: int = 0) -> tuple[Self, ...]:

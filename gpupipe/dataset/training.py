@@ -2,11 +2,10 @@
 
 from typing import TYPE_CHECKING, Self
 
-from gpupipe.core.arguments import integer
 from gpupipe.dataset.base import DatasetBase
 from gpupipe.iteration.launcher import detect_rank
 from gpupipe.ops.rank_shard import REMAINDERS, PlainRankShard, RankShard
-from gpupipe.plan.guards import check_seeded
+from gpupipe.plan.guards import checked_shard
 
 if TYPE_CHECKING:
     from gpupipe.interop.loader import Loader
@@ -44,11 +43,6 @@ class Training(DatasetBase):
                 raise ValueError(f"shard_for_rank: no launcher says which of {world_size} ranks this is; pass rank")
             rank = found_rank if rank is None else rank
             world_size = found_size if world_size is None else world_size
-        world_size = integer("shard_for_rank", "world_size", world_size, minimum=1)
-        rank = integer("shard_for_rank", "rank", rank, minimum=0)
-        if rank >= world_size:
-            raise ValueError(f"shard_for_rank: rank must be below world_size ({world_size}), not {rank}")
-        if world_size > 1:
-            check_seeded("shard_for_rank", self.node)
+        world_size, rank = checked_shard("shard_for_rank", self.node, ("world_size", "rank"), world_size, rank)
         kind = RankShard if remainder == "pad" else PlainRankShard
         return self._of(kind(self.node, world_size, rank, remainder, detected, name=name))

@@ -1,8 +1,10 @@
 """Refusing pipelines that would run, but leak or overlap data without a sign."""
 
 from collections.abc import Iterator
+from typing import Any
 from weakref import WeakKeyDictionary
 
+from gpupipe.core.arguments import integer
 from gpupipe.core.node import Node
 from gpupipe.core.random import Stream
 from gpupipe.ops.cache import Cache
@@ -41,3 +43,14 @@ def check_seeded(operation: str, source: Node) -> None:
                 f"{operation} comes after a {stream.kind} without a seed, so each process would see another "
                 f"order and the shards would overlap; give {stream.kind} a seed, or shard first"
             )
+
+
+def checked_shard(operation: str, source: Node, names: tuple[str, str], count: Any, index: Any) -> tuple[int, int]:
+    """The number of shards and this one's index. `names` is what the operation calls those two."""
+    count = integer(operation, names[0], count, minimum=1)
+    index = integer(operation, names[1], index, minimum=0)
+    if index >= count:
+        raise ValueError(f"{operation}: {names[1]} must be below {names[0]} ({count}), not {index}")
+    if count > 1:
+        check_seeded(operation, source)
+    return count, index
