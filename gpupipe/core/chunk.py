@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpupipe.core import nest
+from gpupipe.core.arrays import HOST
 from gpupipe.core.columns import Column
 from gpupipe.core.ids import Ids
 from gpupipe.core.nest import Structure
@@ -40,6 +41,11 @@ class Chunk:
     def nested(self) -> Any:
         """The columns, arranged as an element is."""
         return self.structure.unflatten(self.columns)
+
+    @property
+    def device(self) -> str:
+        """The GPU that any column is delivered on, else "cpu"."""
+        return next((column.device for column in self.columns if column.device != HOST), HOST)
 
     @property
     def row_bytes(self) -> float:

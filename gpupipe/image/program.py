@@ -15,7 +15,7 @@ from gpupipe.image.geometry import Job
 from gpupipe.image.inputs import Images, column_from, count_images, find_files, find_images, only_column
 from gpupipe.image.planning import JobPlanner
 from gpupipe.image.steps import Decode, Step
-from gpupipe.ops.collector import column_of
+from gpupipe.ops.slots import column_of
 
 _UINT8 = np.dtype(np.uint8)
 

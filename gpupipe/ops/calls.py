@@ -22,7 +22,7 @@ class Calls:
         self._collectors: dict[str, Collector] = {}
 
     def __call__(self, chunk: Chunk, position: int) -> Sequence[Chunk]:
-        name = next((column.device for column in chunk.columns if column.device != HOST), HOST)
+        name = chunk.device
         if name not in self._collectors:
             self._collectors[name] = Collector(self.operation, name, uniform=self._uniform)
         pull, positions = self.puller(load(chunk), position), range(position, position + chunk.rows)

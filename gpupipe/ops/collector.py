@@ -19,8 +19,6 @@ from gpupipe.core.values import as_value, owned
 from gpupipe.devices.registry import get_device
 from gpupipe.ops.slots import INT64, NUMBERS, Slot, column_of, slot_for
 
-__all__ = ["Collector", "column_of", "structure_error"]
-
 # Why a run of elements stopped.
 _FULL, _MISFIT, _RAISED = range(3)
 

@@ -71,10 +71,6 @@ def explain_function(function: Callable[..., Any], element_spec: Any) -> str:
     return f"per element: {reason}" if reason else "lifted to whole chunks"
 
 
-def device_of_chunk(chunk: Chunk) -> str:
-    return next((column.device for column in chunk.columns if column.device != HOST), HOST)
-
-
 class ElementFunction:
     """One pass's use of a function."""
 
@@ -109,7 +105,7 @@ class ElementFunction:
 
         There, every element would fail on a captured NumPy array, and CuPy would wrap an index that is out of range.
         """
-        name = device_of_chunk(chunk)
+        name = chunk.device
         if name == HOST or not lifter.lifts(chunk):
             return None
         self._on_host = self._on_host or Calls(lifter.for_host(), self._operation)

@@ -14,7 +14,7 @@ from gpupipe.devices.loading import load
 from gpupipe.devices.registry import get_device
 from gpupipe.ops.batch import stack_rows
 from gpupipe.ops.calls import calls
-from gpupipe.ops.function import ChunkFunction, device_of_chunk
+from gpupipe.ops.function import ChunkFunction
 from gpupipe.tracing.purity import impurity
 
 
@@ -27,7 +27,7 @@ class Vectorized(ChunkFunction):
         return impurity(self.function) is None
 
     def apply(self, chunk: Chunk) -> Sequence[Chunk]:
-        device = get_device(device_of_chunk(chunk))
+        device = get_device(chunk.device)
         try:
             # The function gets a copy, because it may write to it and then raise.
             rows = chunk.take(range(chunk.rows))

@@ -14,7 +14,7 @@ from gpupipe.core.node import data
 from gpupipe.core.ragged import Ragged
 from gpupipe.core.values import NestedDataset, as_value, owned
 from gpupipe.devices.loading import load_column
-from gpupipe.ops.collector import column_of
+from gpupipe.ops.slots import column_of
 from gpupipe.sources import tabular
 from gpupipe.sources.table import Table
 

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 from gpupipe.core import nest
-from gpupipe.core.arrays import HOST
 from gpupipe.core.chunk import Chunk
 from gpupipe.core.columns import Column, Dense, Jagged, Objects, Rows, as_rows
 from gpupipe.core.context import Context
@@ -60,7 +59,7 @@ class Table(Node):
 
     @cached_property
     def device(self) -> str:
-        return next((column.device for column in self.table.columns if column.device != HOST), HOST)
+        return self.table.device
 
     def infer_spec(self, *input_specs: Any) -> Any:
         return self.table.structure.unflatten(map(self._column_spec, self.tables))

@@ -54,7 +54,7 @@ class Lifter:
             return None
 
     def _program_for(self, chunk: Chunk) -> tuple[str, Program | str]:
-        name = next((column.device for column in chunk.columns if column.device != HOST), HOST)
+        name = chunk.device
         return name, self._program(chunk.structure, tuple(map(_layout, chunk.columns)), name != HOST)
 
     def lifts(self, chunk: Chunk) -> bool:
