@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gpupipe.core import nest
 from gpupipe.core.arrays import Array, device_of
 from gpupipe.core.chunk import Chunk
 from gpupipe.core.columns import Column, Dense, Jagged, Objects, Rows, as_rows
@@ -124,13 +125,21 @@ class Pile:
     apart, so that `keeping` moves no values.
     """
 
-    def __init__(self, first: Chunk, capacity: int = 0, loose_from: float = float("inf")) -> None:
+    def __init__(self, capacity: int = 0, loose_from: float = float("inf")) -> None:
         self._capacity = capacity
         self._loose_from = loose_from
-        self._template = Chunk(first.structure, (), 0)
-        self._devices = [column.device for column in first.columns]
-        self._stores = list(map(self._new_store, first.columns))
-        self.rows = first.rows
+        self._template = Chunk(nest.LEAF, (), 0)
+        self._devices: list[str] = []
+        self._stores: list[_Store] = []
+        self.rows = 0
+
+    @classmethod
+    def of(cls, chunk: Chunk | None) -> "Pile":
+        """The pile that `all` gave this for."""
+        pile = cls()
+        if chunk is not None:
+            pile.append(chunk)
+        return pile
 
     def _new_store(self, column: Column) -> _Store:
         if isinstance(column, Rows) and column.base.lasting:
@@ -143,24 +152,31 @@ class Pile:
         return _ObjectStore(column)
 
     def append(self, chunk: Chunk) -> None:
-        check_structure(self._template, chunk)
-        for index, column in enumerate(chunk.columns):
-            store = self._stores[index]
-            if isinstance(store, _IdStore):
-                if store.append(column):
-                    continue
-                store = self._stores[index] = self._value_store(load_in_place(store.view()))
-            column = load_in_place(column)
-            if column.device != (held := store.view()).device:
-                # Some rows are on the GPU and some only bound for it, as after a restore.
-                device = self._devices[index]
-                column = load_column(bound_for(column, device))
-                if held.device != device:
-                    store = self._stores[index] = self._value_store(load_column(bound_for(held, device)))
-            if not store.append(column):
-                store = self._stores[index] = _ObjectStore(store.view())
-                store.append(column)
+        if self.rows:
+            check_structure(self._template, chunk)
+            self._stores = list(map(self._extended, self._stores, chunk.columns, self._devices))
+        else:
+            self._template = Chunk(chunk.structure, (), 0)
+            self._devices = [column.device for column in chunk.columns]
+            self._stores = list(map(self._new_store, chunk.columns))
         self.rows += chunk.rows
+
+    def _extended(self, store: _Store, column: Column, device: str) -> _Store:
+        """`store` with `column` added, or a more general store where it cannot take it."""
+        if isinstance(store, _IdStore):
+            if store.append(column):
+                return store
+            store = self._value_store(load_in_place(store.view()))
+        column = load_in_place(column)
+        if column.device != (held := store.view()).device:
+            # Some rows are on the GPU and some only bound for it, as after a restore.
+            column = load_column(bound_for(column, device))
+            if held.device != device:
+                store = self._value_store(load_column(bound_for(held, device)))
+        if not store.append(column):
+            store = _ObjectStore(store.view())
+            store.append(column)
+        return store
 
     def take(self, rows: Ids) -> Chunk:
         columns = [
@@ -168,15 +184,16 @@ class Pile:
         ]
         return self._template.with_columns(columns, len(rows))
 
-    def all(self) -> Chunk:
-        return self.take(range(self.rows))
+    def all(self) -> Chunk | None:
+        return self.take(range(self.rows)) if self.rows else None
 
     def keeping(self, rows: np.ndarray) -> "Pile":
         """A new pile of these rows alone."""
-        kept = Pile(self._template, self._capacity, self._loose_from)
-        kept.rows, kept._devices = len(rows), self._devices
-        kept._stores = [
-            store.keeping(rows) if isinstance(store, _ObjectStore) else kept._new_store(store.view().take(rows))
-            for store in self._stores
-        ]
+        kept = Pile(self._capacity, self._loose_from)
+        if len(rows):
+            kept.rows, kept._template, kept._devices = len(rows), self._template, self._devices
+            kept._stores = [
+                store.keeping(rows) if isinstance(store, _ObjectStore) else kept._new_store(store.view().take(rows))
+                for store in self._stores
+            ]
         return kept

@@ -24,8 +24,8 @@ class Shelf:
         self.table: Chunk | None = None
         self._digest: str | None = None
 
-    def put(self, pile: Pile | None) -> None:
-        table = Chunk(nest.LEAF, (), 0) if pile is None else pile.all()
+    def put(self, pile: Pile) -> None:
+        table = pile.all() or Chunk(nest.LEAF, (), 0)
         for column in table.columns:
             as_rows(column).base.lasting = True
         self.table = table
@@ -77,14 +77,14 @@ class _CacheCursor(Cursor):
         self._checked = any(not before.inputs and not before.is_pure() for before in upstream)
         self._shelf = node.shelf
         self._input: Reader | None = None
+        # What has passed so far, while this pass may still fill the shelf.
         self._pile: Pile | None = None
-        self._filling = False
         if "input" in state or not (state or node.is_stored()):
             self._start_input(state.get("input", {}), filling=not self._position)
 
     def _start_input(self, state: State, filling: bool) -> None:
         self._input = Reader(self._node.source, self._context, state, loaded=True)
-        self._filling = filling
+        self._pile = Pile(max(self._node.cardinality, 0)) if filling else None
         if self._context.trial:
             self._shelf = Shelf()
 
@@ -99,17 +99,13 @@ class _CacheCursor(Cursor):
         chunk = self._input.read(max_rows)
         if chunk is not None and chunk.error:
             # The cause may pass, and a cache without that element would hide it for good.
-            self._filling, self._pile = False, None
-        if not self._filling:
-            return chunk
-        count = self._node.cardinality
-        if chunk is not None and self._pile is None:
-            self._pile = Pile(chunk, max(count, 0))
-        elif chunk is not None and self._pile is not None:
-            self._pile.append(chunk)
-        if chunk is None or (self._pile is not None and self._pile.rows == count):
-            self._shelf.put(self._pile)
-            self._filling, self._pile = False, None
+            self._pile = None
+        if self._pile is not None:
+            if chunk is not None:
+                self._pile.append(chunk)
+            if chunk is None or self._pile.rows == self._node.cardinality:
+                self._shelf.put(self._pile)
+                self._pile = None
         return chunk
 
     def _read_stored(self, max_rows: int) -> Chunk | None:

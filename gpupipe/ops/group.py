@@ -62,7 +62,7 @@ class _GroupCursor(JudgingCursor[GroupByKey]):
 
     def __init__(self, node: GroupByKey, context: Context, state: State) -> None:
         super().__init__(node, context, state, node.key_function, "iub", "one integer")
-        self._pile: Pile | None = None
+        self._pile = Pile()
         self._waiting: dict[int, list[int]] = {}
         self._sizes: dict[int, int] = {}
         self._waiting_rows = 0
@@ -75,7 +75,7 @@ class _GroupCursor(JudgingCursor[GroupByKey]):
         if judged is None:
             rest = sorted(self._waiting.items())
             flushed = self._emit([key for key, _ in rest], [rows for _, rows in rest])
-            self._pile, self._waiting = None, {}
+            self._pile, self._waiting = Pile(), {}
             return flushed or None
         produced = []
         for part, keys in judged:
@@ -93,12 +93,8 @@ class _GroupCursor(JudgingCursor[GroupByKey]):
         return min((*gaps, sizes if isinstance(sizes, int) else min(sizes)))
 
     def _add(self, chunk: Chunk, keys: np.ndarray) -> list[Chunk]:
-        keyed = Chunk.of((Dense(keys), chunk.nested))
-        first = self._pile.rows if self._pile else 0
-        if self._pile is None:
-            self._pile = Pile(keyed)
-        else:
-            self._pile.append(keyed)
+        first = self._pile.rows
+        self._pile.append(Chunk.of((Dense(keys), chunk.nested)))
         self._waiting_rows += chunk.rows
         full = []
         for key, arrivals in _by_key(keys, first):
@@ -115,26 +111,26 @@ class _GroupCursor(JudgingCursor[GroupByKey]):
         full.sort()
         produced = self._emit([key for _, key, _ in full], [rows for _, _, rows in full])
         if self._pile.rows > 2 * self._waiting_rows:
-            self._compact(self._pile)
+            self._compact()
         return produced
 
     def _emit(self, keys: list[int], windows: list[list[int]]) -> list[Chunk]:
-        if self._pile is None or not keys:
+        if not keys:
             return []
         lengths = np.array(list(map(len, windows)))
         table = self._pile.take(np.array([row for rows in windows for row in rows])).component(1)
         column = Windows(table, offsets_of(lengths)[:-1], lengths)
         return [Chunk.of((Dense(np.array(keys)), column.take(range(len(keys)))))]
 
-    def _compact(self, pile: Pile) -> None:
+    def _compact(self) -> None:
         kept: list[int] = []
         for key, rows in self._waiting.items():
             self._waiting[key] = list(range(len(kept), len(kept) + len(rows)))
             kept += rows
-        self._pile = pile.keeping(np.array(kept)) if kept else None
+        self._pile = self._pile.keeping(np.array(kept))
 
     def progress(self) -> State:
-        return {**super().progress(), "held": self._pile.all() if self._pile else None}
+        return {**super().progress(), "held": self._pile.all()}
 
 
 def _by_key(keys: np.ndarray, first: int) -> list[tuple[int, list[int]]]:

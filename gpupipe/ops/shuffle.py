@@ -23,6 +23,7 @@ _LOOSE_ROW_BYTES = 1024
 _SPARE_BYTES = 16 << 20
 _LEAST_SPARE_BYTES = 1 << 20
 _COMPILED_FROM_STEPS = 1 << 13
+_MOST_DRAWN_AHEAD = 1 << 13
 
 
 class Shuffle(Node):
@@ -62,16 +63,14 @@ class _FullShuffleCursor(Cursor):
 
     def _fill(self) -> Permutation:
         if self._input is not None:
-            pile, chunk, position = None, None, 0
+            pile, chunk, position = Pile(max(self._node.cardinality, 0)), None, 0
             while chunk := read_in_bulk(self._input, chunk, ALL_ROWS, self._node.device):
                 if chunk.error:
                     self._errors[position] = chunk
-                elif pile is None:
-                    pile = Pile(chunk, max(self._node.cardinality, 0))
                 else:
                     pile.append(chunk)
                 position += chunk.rows
-            self._table = None if pile is None else pile.all()
+            self._table = pile.all()
             self.close()
             self._input = None
         self._error_rows = np.array(sorted(self._errors), np.int64)
@@ -119,9 +118,11 @@ class _SlidingShuffleCursor(StagedCursor):
         self._input = Reader.of(node, context, state)
         self._steps: int = state.get("steps", 0)
         self._drained: int | None = state.get("drained")
-        self._pile: Pile | None = None
+        self._pile = Pile()
         self._slots: np.ndarray | None = None
         self._drain_order: Permutation | None = None
+        # Slots drawn ahead, because NumPy's calls cost more than many draws, and the step of the first.
+        self._drawn, self._drawn_from = np.empty(0, np.int64), 0
         if (held := state.get("held")) is not None:
             self._store(held)
             if (arrived := held.rows - self._waiting) > 0:
@@ -134,21 +135,24 @@ class _SlidingShuffleCursor(StagedCursor):
         return self._size - 1
 
     def _store(self, chunk: Chunk) -> None:
-        if self._pile is not None:
-            self._pile.append(chunk)
-            return
-        self._spare = max(min(self._size, int(_SPARE_BYTES / (chunk.row_bytes + 1))), self._size // 16, 64)
+        if not self._pile.rows:
+            self._make_room(chunk.row_bytes)
+        self._pile.append(chunk)
+
+    def _make_room(self, row_bytes: float) -> None:
+        fitting = int(_SPARE_BYTES / (row_bytes + 1))
+        self._spare = max(min(self._size, fitting), self._size // 16, 64)
         if not self.pure:
             # Its reads are small, so it would be rebuilt too often. A state is taken seldom, and rebuilds it first.
-            self._spare = max(self._spare, int(_LEAST_SPARE_BYTES / (chunk.row_bytes + 8)))
+            self._spare = max(self._spare, int(_LEAST_SPARE_BYTES / (row_bytes + 8)))
         loose_from = max(_LOOSE_ROW_BYTES, _LOOSE_BUFFER_BYTES / self._size)
         # The buffer may be far larger than the input, so room is made only as it fills.
-        self._pile = Pile(chunk, min(self._size + self._spare, int(_SPARE_BYTES / (chunk.row_bytes + 1))), loose_from)
+        self._pile = Pile(min(self._size + self._spare, fitting), loose_from)
 
     def produce(self, max_rows: int) -> Sequence[Chunk] | None:
         if self._drained is not None:
             return self._drain(max_rows)
-        held = self._pile.rows if self._pile else 0
+        held = self._pile.rows
         chunk = self._input.read(max(self._waiting - held, 0) + self._input.ample(max_rows))
         if chunk is None:
             self._drained = 0
@@ -156,7 +160,6 @@ class _SlidingShuffleCursor(StagedCursor):
         if chunk.error:
             return (chunk,)
         self._store(chunk)
-        assert self._pile is not None
         first = max(held, self._waiting)
         if self._pile.rows <= first:
             return ()
@@ -167,8 +170,8 @@ class _SlidingShuffleCursor(StagedCursor):
 
     def _rebuild(self) -> None:
         """Drop the rows that have left."""
-        if self._pile is not None and self._slots is not None:
-            self._pile = self._pile.keeping(self._slots[: self._waiting]) if self._waiting else None
+        if self._slots is not None:
+            self._pile = self._pile.keeping(self._slots[: self._waiting])
             self._slots = None
 
     def _exchange(self, first: int, count: int) -> np.ndarray:
@@ -180,24 +183,19 @@ class _SlidingShuffleCursor(StagedCursor):
         worth_compiling = self._steps >= _COMPILED_FROM_STEPS or compiled_exchange.cache_info().currsize
         return (compiled_exchange() if worth_compiling else exchange)(self._slots, chosen, first)
 
-    _drawn_from, _drawn = 0, np.empty(0, np.int64)
-
     def _draws(self, count: int) -> np.ndarray:
         start = self._steps - self._drawn_from
         if not 0 <= start <= len(self._drawn) - count:
-            positions = np.arange(self._steps, self._steps + max(count, min(self._steps, 1 << 13), 64))
-            self._drawn_from, self._drawn, start = (
-                self._steps,
-                random.below(self._key, positions, self._size),
-                0,
-            )
+            ahead = max(count, min(self._steps, _MOST_DRAWN_AHEAD), 64)
+            self._drawn = random.below(self._key, np.arange(self._steps, self._steps + ahead), self._size)
+            self._drawn_from, start = self._steps, 0
         return self._drawn[start : start + count]
 
     def _drain(self, max_rows: int) -> Sequence[Chunk] | None:
         assert self._drained is not None
-        left = min(self._pile.rows, self._waiting) if self._pile else 0
+        left = min(self._pile.rows, self._waiting)
         positions = range(self._drained, min(self._drained + max_rows, left))
-        if self._pile is None or not positions:
+        if not positions:
             return None
         self._drain_order = self._drain_order or Permutation(random.derive(self._key, "drain"), left)
         rows = self._drain_order.over(positions)
@@ -207,8 +205,7 @@ class _SlidingShuffleCursor(StagedCursor):
     def progress(self) -> State:
         if not self.pure:
             self._rebuild()
-        held = self._pile.all() if self._pile else None
-        return {"input": self._input.state(), "held": held, "steps": self._steps, "drained": self._drained}
+        return {"input": self._input.state(), "held": self._pile.all(), "steps": self._steps, "drained": self._drained}
 
     def close(self) -> None:
         self._input.close()

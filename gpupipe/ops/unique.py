@@ -41,7 +41,7 @@ class _UniqueCursor(ReadingCursor[Unique]):
         seen = state.get("seen")
         self._seen = set(_keys(load_on_host(seen)) if seen else ())
         # The same values again, in a form that a state can refer to without a copy.
-        self._pile = Pile(seen) if seen else None
+        self._pile = Pile.of(seen)
 
     def produce(self, max_rows: int) -> Sequence[Chunk] | None:
         chunk = self.next_chunk(max_rows)
@@ -59,14 +59,11 @@ class _UniqueCursor(ReadingCursor[Unique]):
             return ()
         self._seen |= new
         kept = chunk.take(np.sort(np.fromiter(map(first_rows.__getitem__, new), np.int64, len(new))))
-        if self._pile is None:
-            self._pile = Pile(kept)
-        else:
-            self._pile.append(kept)
+        self._pile.append(kept)
         return (kept,)
 
     def progress(self) -> State:
-        return {**super().progress(), "seen": self._pile.all() if self._pile else None}
+        return {**super().progress(), "seen": self._pile.all()}
 
 
 def _keys(chunk: Chunk) -> Sequence[Any]:

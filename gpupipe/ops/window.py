@@ -45,13 +45,13 @@ class Window(Node):
 class _WindowCursor(ReadingCursor[Window]):
     def __init__(self, node: Window, context: Context, state: State) -> None:
         super().__init__(node, context, state)
-        self._pile = Pile(state["held"]) if state.get("held") else None
+        self._pile = Pile.of(state.get("held"))
         # Where the next window starts in the pile; past its end when the shift leaves a gap.
         self._start: int = state.get("gap", 0)
 
     @property
     def _held(self) -> int:
-        return (self._pile.rows if self._pile else 0) - self._start
+        return self._pile.rows - self._start
 
     def produce(self, max_rows: int) -> Sequence[Chunk] | None:
         node = self.node
@@ -60,27 +60,24 @@ class _WindowCursor(ReadingCursor[Window]):
             return None if node.drop_remainder else self._windows(node.count(self._held, whole_only=False)) or None
         if chunk.error:
             return (chunk,)
-        if self._pile is None:
-            self._pile = Pile(chunk)
-        else:
-            self._pile.append(chunk)
+        self._pile.append(chunk)
         return self._windows(node.count(self._held, whole_only=True))
 
     def _windows(self, count: int) -> list[Chunk]:
-        if self._pile is None or not count:
+        if not count:
             return []
-        node, table = self.node, self._pile.all()
+        node, table = self.node, self._pile.take(range(self._pile.rows))
         starts = np.arange(count) * node.shift + self._start
         lengths = np.minimum(-((starts - table.rows) // node.stride), node.size)
         columns = [Windows(Chunk.of(each), starts, lengths, node.stride).take(range(count)) for each in table.columns]
         self._start += count * node.shift
         if self._held <= 0:
-            self._pile, self._start = None, -self._held
+            self._pile, self._start = Pile(), -self._held
         elif self._start >= self._held:
             self._pile, self._start = self._pile.keeping(np.arange(self._start, table.rows)), 0
         return [table.with_columns(columns, count)]
 
     def progress(self) -> State:
-        if self._pile is None or self._held <= 0:
+        if self._held <= 0:
             return {**super().progress(), "gap": -self._held}
         return {**super().progress(), "held": self._pile.take(range(self._start, self._pile.rows))}
