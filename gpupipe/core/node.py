@@ -4,7 +4,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
 from gpupipe.core.arrays import HOST
@@ -63,8 +63,7 @@ class Node(_Description, ABC):
     @property
     def label(self) -> str:
         """How errors and `explain` name this operation."""
-        words = "".join(f"_{letter}" if letter.isupper() else letter for letter in type(self).__name__)
-        return words.lower().lstrip("_") + (f" {self.name!r}" if self.name else "")
+        return _snake_case(type(self).__name__) + (f" {self.name!r}" if self.name else "")
 
     @cached_property
     def inputs(self) -> "tuple[Node, ...]":
@@ -169,6 +168,24 @@ class Node(_Description, ABC):
             elif type(value) is tuple and value and isinstance(value[0], kind):
                 found.extend(value)
         return found
+
+
+def endless_or_unknown(source: Node) -> int:
+    """The cardinality of an operation that makes any number of elements of those of `source`."""
+    return INFINITE_CARDINALITY if source.cardinality == INFINITE_CARDINALITY else UNKNOWN_CARDINALITY
+
+
+def length_of(node: Node, what: str) -> int:
+    """For the `__len__` of a dataset or a loader."""
+    count = node.cardinality
+    if count < 0:
+        raise TypeError(f"the {what}'s length is {'infinite' if count == INFINITE_CARDINALITY else 'unknown'}")
+    return count
+
+
+@cache
+def _snake_case(name: str) -> str:
+    return "".join(f"_{letter}" if letter.isupper() else letter for letter in name).lower().lstrip("_")
 
 
 def _plain(value: Any) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
 from gpupipe.core.arrays import HOST
-from gpupipe.core.node import INFINITE_CARDINALITY, Node
+from gpupipe.core.node import Node, length_of
 from gpupipe.core.values import NestedDataset
 from gpupipe.iteration.iterator import DatasetIterator
 from gpupipe.ops.to_device import ToDevice
@@ -46,10 +46,7 @@ class DatasetBase(NestedDataset):
         return self.node.cardinality
 
     def __len__(self) -> int:
-        count = self.node.cardinality
-        if count < 0:
-            raise TypeError(f"the dataset's length is {'infinite' if count == INFINITE_CARDINALITY else 'unknown'}")
-        return count
+        return length_of(self.node, "dataset")
 
     def __bool__(self) -> bool:
         return True

@@ -1,5 +1,6 @@
 """Applying a run of image steps to chunks."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,13 +9,13 @@ import numpy as np
 
 from gpupipe.core.arrays import HOST
 from gpupipe.core.chunk import Chunk
-from gpupipe.core.columns import Column
-from gpupipe.core.errors import DataLossError, SpecError, with_position
+from gpupipe.core.errors import SpecError, with_position
 from gpupipe.core.values import as_value
 from gpupipe.image.geometry import Job
 from gpupipe.image.inputs import Images, column_from, count_images, find_files, find_images, only_column
 from gpupipe.image.planning import JobPlanner
 from gpupipe.image.steps import Decode, Step
+from gpupipe.ops.failures import isolating_failures
 from gpupipe.ops.slots import column_of
 
 _UINT8 = np.dtype(np.uint8)
@@ -35,23 +36,19 @@ class Program:
             self._decoder = Decoder(self._first, device, only_decodes=len(steps) == 1)
 
     def __call__(self, chunk: Chunk, position: int) -> list[Chunk]:
-        try:
-            column = only_column(self._first.name, chunk)
-            return self._transform(column, position) if self._decoder is None else self._decode(column, position)
-        except (SpecError, DataLossError) as error:
-            if chunk.rows == 1:
-                return [Chunk.failure(with_position(error, self._label, position))]
-        # Halving finds the elements at fault, and leaves the others in runs.
-        first, second = chunk.slice(0, chunk.rows // 2), chunk.slice(chunk.rows // 2, chunk.rows)
-        return self(first, position) + self(second, position + count_images(first, self._decoder is not None))
+        work = self._transform if self._decoder is None else self._decode
+        samples = functools.partial(count_images, encoded=self._decoder is not None)
+        return list(isolating_failures(work, chunk, position, self._label, samples=samples))
 
-    def _transform(self, column: Column, position: int) -> list[Chunk]:
+    def _transform(self, chunk: Chunk, position: int) -> list[Chunk]:
+        column = only_column(self._first.name, chunk)
         images, leading, height, width, channels, dtype = find_images(self._first.name, column)
         jobs = self._planner.jobs(height, width, channels, dtype, position, len(column) * math.prod(leading))
         return [Chunk.of(column_from(_run(jobs, images, column.device), len(column), leading, column.device))]
 
-    def _decode(self, column: Column, position: int) -> list[Chunk]:
+    def _decode(self, chunk: Chunk, position: int) -> list[Chunk]:
         assert self._decoder is not None
+        column = only_column(self._first.name, chunk)
         contents, leading = find_files(column)
         files = self._decoder.inspect(contents, column, position)
         heights, widths = np.array([file.size for file in files], np.int64).reshape(-1, 2).T

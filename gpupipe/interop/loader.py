@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from gpupipe.core.arguments import integer
 from gpupipe.core.errors import CheckpointError
-from gpupipe.core.node import INFINITE_CARDINALITY, Node
+from gpupipe.core.node import Node, length_of
 from gpupipe.interop.converter import Converter
 from gpupipe.interop.epoch import Epoch
 from gpupipe.interop.lightning import Lookahead
@@ -39,10 +39,7 @@ class Loader:
         return LoaderIterator(self)
 
     def __len__(self) -> int:
-        count = self._node.cardinality
-        if count < 0:
-            raise TypeError(f"the loader's length is {'infinite' if count == INFINITE_CARDINALITY else 'unknown'}")
-        return count
+        return length_of(self._node, "loader")
 
     def __bool__(self) -> bool:
         return True

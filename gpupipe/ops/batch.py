@@ -12,15 +12,16 @@ from gpupipe.core.arrays import array_module
 from gpupipe.core.chunk import Chunk
 from gpupipe.core.columns import Column, Dense, Jagged, Objects
 from gpupipe.core.context import Context
-from gpupipe.core.cursor import ALL_ROWS, Cursor, StagedCursor, State
-from gpupipe.core.errors import SpecError, with_position
+from gpupipe.core.cursor import ALL_ROWS, Cursor, State
+from gpupipe.core.errors import SpecError
 from gpupipe.core.node import UNKNOWN_CARDINALITY, Node
 from gpupipe.core.spec import TensorSpec
 from gpupipe.core.text import text_array
 from gpupipe.devices.joining import concatenate
 from gpupipe.devices.loading import bound_for, load_in_place
 from gpupipe.devices.registry import get_device
-from gpupipe.ops.reader import Reader
+from gpupipe.ops.failures import isolating_failures
+from gpupipe.ops.unary import ReadingCursor
 
 
 class Batch(Node):
@@ -65,13 +66,11 @@ class Batch(Node):
 
     def batches(self, chunk: Chunk, size: int, position: int) -> list[Chunk]:
         """`chunk`, a whole number of batches, as those batches; one that cannot be made is a failure."""
-        try:
-            return [chunk.with_columns(self.join_columns(chunk, size), chunk.rows // size)]
-        except SpecError as error:
-            if chunk.rows == size:
-                return [Chunk.failure(with_position(error, self.label, position))]
-        starts = range(0, chunk.rows, size)
-        return [out for row in starts for out in self.batches(chunk.slice(row, row + size), size, position + row)]
+
+        def joined(rows: Chunk, position: int) -> list[Chunk]:
+            return [rows.with_columns(self.join_columns(rows, size), rows.rows // size)]
+
+        return list(isolating_failures(joined, chunk, position, self.label, together=size))
 
 
 class Rebatch(Batch):
@@ -93,30 +92,27 @@ class Rebatch(Batch):
         return self.sizes[bisect.bisect_right(ends, position % ends[-1])], 1
 
 
-class _BatchCursor(StagedCursor):
+class _BatchCursor(ReadingCursor[Batch]):
     def __init__(self, node: Batch, context: Context, state: State) -> None:
-        super().__init__(context.pure(node), state)
-        self._node = node
-        self._input = Reader.of(node, context, state)
-        self._input.together = node.batch_size
+        super().__init__(node, context, state)
+        self.input.together = node.batch_size
         # The start of a batch that spans chunks, or that an error interrupted.
         self._parts: list[Chunk] = list(state.get("parts", ()))
         self._held = sum(part.rows for part in self._parts)
-        self._position: int = state.get("position", 0)
 
     def produce(self, max_rows: int) -> Sequence[Chunk] | None:
-        size, alike = self._node.size_at(self._position)
+        size, alike = self.node.size_at(self.position)
         while self._held < size:
-            chunk = self._input.peek(size - self._held if self._held else size * min(max_rows, alike))
+            chunk = self.input.peek(size - self._held if self._held else size * min(max_rows, alike))
             if chunk is None:
-                if not self._held or self._node.drop_remainder:
+                if not self._held or self.node.drop_remainder:
                     return None
                 break
             if chunk.rows >= size and not self._held and not chunk.error:
                 chunk = chunk.slice(0, chunk.rows - chunk.rows % size)
-                self._input.advance(chunk.rows)
+                self.input.advance(chunk.rows)
                 return self._batches(chunk, size)
-            self._input.advance(chunk.rows)
+            self.input.advance(chunk.rows)
             if chunk.error:
                 return (chunk,)
             self._parts.append(chunk)
@@ -127,15 +123,11 @@ class _BatchCursor(StagedCursor):
         return self._batches(concatenate(parts) if len(parts) > 1 else parts[0].take(range(rows)), rows)
 
     def _batches(self, chunk: Chunk, size: int) -> list[Chunk]:
-        self._position += chunk.rows
-        return self._node.batches(chunk, size, self._position - chunk.rows)
+        self.position += chunk.rows
+        return self.node.batches(chunk, size, self.position - chunk.rows)
 
     def progress(self) -> State:
-        state = {"input": self._input.state(), "position": self._position}
-        return {**state, "parts": list(self._parts)} if self._parts else state
-
-    def close(self) -> None:
-        self._input.close()
+        return {**super().progress(), "parts": list(self._parts)} if self._parts else super().progress()
 
 
 def stack_rows(chunk: Chunk, index: int, size: int) -> Column:

@@ -7,7 +7,7 @@ from gpupipe.core.chunk import Chunk
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, State
 from gpupipe.core.errors import CheckpointError, DeviceError
-from gpupipe.core.node import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Node, runtime, tuning
+from gpupipe.core.node import INFINITE_CARDINALITY, Node, endless_or_unknown, runtime, tuning
 from gpupipe.ops.unary import CountingCursor
 
 # These say nothing about the element, and skipping them would drop good data.
@@ -21,7 +21,7 @@ class IgnoreErrors(Node):
 
     @property
     def cardinality(self) -> int:
-        return INFINITE_CARDINALITY if self.source.cardinality == INFINITE_CARDINALITY else UNKNOWN_CARDINALITY
+        return endless_or_unknown(self.source)
 
     def open(self, context: Context, state: State) -> Cursor:
         return _IgnoreErrorsCursor(self, context, state)

@@ -11,7 +11,7 @@ from gpupipe.core.cursor import Cursor, State
 from gpupipe.core.node import Node, walk
 from gpupipe.core.random import Stream
 from gpupipe.ops.function import explain_function, is_pure
-from gpupipe.ops.unary import JudgingCursor
+from gpupipe.ops.judging import JudgingCursor
 
 
 class _Predicated(Node):

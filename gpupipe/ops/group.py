@@ -10,13 +10,13 @@ from gpupipe.core.chunk import Chunk
 from gpupipe.core.columns import Dense
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, State
-from gpupipe.core.node import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Node
+from gpupipe.core.node import Node, endless_or_unknown
 from gpupipe.core.ragged import offsets_of
 from gpupipe.core.spec import DatasetSpec, TensorSpec
 from gpupipe.devices.loading import load_on_host
 from gpupipe.devices.pile import Pile
 from gpupipe.ops.function import explain_function, is_pure
-from gpupipe.ops.unary import JudgingCursor
+from gpupipe.ops.judging import JudgingCursor
 from gpupipe.ops.windows import Windows
 
 _FEW_ROWS = 16
@@ -34,7 +34,7 @@ class GroupByKey(Node):
 
     @property
     def cardinality(self) -> int:
-        return INFINITE_CARDINALITY if self.source.cardinality == INFINITE_CARDINALITY else UNKNOWN_CARDINALITY
+        return endless_or_unknown(self.source)
 
     def is_pure(self) -> bool:
         return is_pure(self.key_function) and (not callable(self.window_size) or is_pure(self.window_size))

@@ -10,13 +10,14 @@ from gpupipe.core.chunk import Chunk
 from gpupipe.core.columns import Dense, Jagged
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, State
-from gpupipe.core.errors import SpecError, with_position
-from gpupipe.core.node import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Node
+from gpupipe.core.errors import SpecError
+from gpupipe.core.node import Node, endless_or_unknown
 from gpupipe.core.ragged import offsets_of
 from gpupipe.core.spec import TensorSpec
 from gpupipe.devices.joining import join_arrays
 from gpupipe.devices.loading import bound_for, load_on_host
 from gpupipe.devices.registry import CPU
+from gpupipe.ops.failures import isolating_failures
 from gpupipe.ops.padded_batch import fill_value
 from gpupipe.ops.unary import ReadingCursor
 
@@ -32,7 +33,7 @@ class Pack(Node):
 
     @property
     def cardinality(self) -> int:
-        return INFINITE_CARDINALITY if self.source.cardinality == INFINITE_CARDINALITY else UNKNOWN_CARDINALITY
+        return endless_or_unknown(self.source)
 
     def infer_spec(self, *input_specs: Any) -> Any:
         (spec,) = input_specs
@@ -65,21 +66,14 @@ class _PackCursor(ReadingCursor[Pack]):
             return self._rows(at_end=True) or None
         if chunk.error:
             return (*self._rows(), chunk)
-        produced = self._add(load_on_host(chunk), position)
+        produced = []
+        for failure in isolating_failures(self._hold, load_on_host(chunk), position, self.node.label):
+            produced += [*self._rows(), failure]
         return produced + self._rows() if self.pure or self._held >= max_rows * self.node.length else produced
 
-    def _add(self, chunk: Chunk, position: int) -> list[Chunk]:
-        """Hold these sequences. Returns any failures, each after the rows that were complete before it."""
-        try:
-            self._hold(_sequences(chunk))
-            return []
-        except SpecError as error:
-            if chunk.rows == 1:
-                return [*self._rows(), Chunk.failure(with_position(error, self.node.label, position))]
-        half = chunk.rows // 2
-        return self._add(chunk.slice(0, half), position) + self._add(chunk.slice(half, chunk.rows), position + half)
-
-    def _hold(self, sequences: Jagged) -> None:
+    def _hold(self, chunk: Chunk, position: int) -> Sequence[Chunk]:
+        """Keep these sequences for `_rows`."""
+        sequences = _sequences(chunk)
         node = self.node
         extra = node.eos is not None
         lengths = sequences.offsets[1:] - sequences.offsets[:-1]
@@ -89,7 +83,7 @@ class _PackCursor(ReadingCursor[Pack]):
                 'use overflow="split" or "truncate"'
             )
         if not len(sequences.values) and not extra:
-            return
+            return ()
         if self._tokens and self._tokens[0].dtype != sequences.values.dtype:
             if len(sequences.values):
                 raise SpecError(f"pack: the tokens were {self._tokens[0].dtype}, but now {sequences.values.dtype}")
@@ -100,6 +94,7 @@ class _PackCursor(ReadingCursor[Pack]):
         self._tokens.append(CPU.pad(sequences, sequences.offsets[:-1], lengths, offsets_of(lengths + extra), eos))
         self._lengths.append(lengths + 1 if extra else lengths[lengths > 0])
         self._held += len(self._tokens[-1])
+        return ()
 
     def _rows(self, at_end: bool = False) -> list[Chunk]:
         """The rows that no later sequence can change, or at the end all."""

@@ -14,9 +14,10 @@ from gpupipe.core.errors import SpecError
 from gpupipe.core.node import UNKNOWN_SPEC, Node
 from gpupipe.core.random import Stream
 from gpupipe.devices.loading import bound_for
+from gpupipe.ops.failures import isolating_failures
 from gpupipe.ops.filter import keep
 from gpupipe.ops.function import explain_function, is_pure, result_spec
-from gpupipe.ops.unary import JudgingCursor
+from gpupipe.ops.judging import JudgingCursor
 
 # The estimate of the input's distribution starts from this many elements of each class.
 _PRIOR_COUNT = 10
@@ -59,20 +60,29 @@ class _ResampleCursor(JudgingCursor[RejectionResample]):
         return ratios / ratios.max()
 
     def produce(self, max_rows: int) -> Sequence[Chunk] | None:
+        position = self.position
         judged = self.next_judged(max_rows)
         if judged is None:
             return None
-        return [out for part, classes in judged for out in ([part] if classes is None else self._sample(part, classes))]
+        produced: list[Chunk] = []
+        for part, classes in judged:
+            if classes is None:
+                produced.append(part)
+            else:
+                labelled = Chunk.of((Dense(classes), part.nested))
+                produced += isolating_failures(self._sample, labelled, position, self.node.label)
+            position += part.rows
+        return produced
 
-    def _sample(self, chunk: Chunk, classes: np.ndarray) -> list[Chunk]:
+    def _sample(self, chunk: Chunk, position: int) -> list[Chunk]:
+        column, elements = chunk.nested
+        classes = column.array
         if classes.min() < 0 or classes.max() >= len(self._target):
-            if chunk.rows == 1:
-                problem = f"class {classes[0]} is not among the {len(self._target)} of target_dist"
-                return [Chunk.failure(SpecError(f"{self.node.label}: {problem}"))]
-            rows = range(chunk.rows)
-            return [out for row in rows for out in self._sample(chunk.slice(row, row + 1), classes[row : row + 1])]
+            raise SpecError(
+                f"{self.node.label}: class {classes[0]} is not among the {len(self._target)} of target_dist"
+            )
         draws = random.uniform(self._key, np.arange(self._classified, self._classified + chunk.rows))
-        labelled = Chunk.of((bound_for(Dense(classes), self.node.device), chunk.nested))
+        labelled = Chunk.of((bound_for(column, self.node.device), elements))
         return keep(labelled, draws < self._chances_of(classes.astype(np.int64)))
 
     def _chances_of(self, classes: np.ndarray) -> np.ndarray:

@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 
 from gpupipe.core.chunk import Chunk
 from gpupipe.core.context import Context
-from gpupipe.core.cursor import Cursor, StagedCursor, State
+from gpupipe.core.cursor import Cursor, State
 from gpupipe.core.errors import SpecError
 from gpupipe.core.node import Node
 from gpupipe.core.signals import check_cancelled
 from gpupipe.ops.parallel.tuning import patient_stride
-from gpupipe.ops.reader import Reader
+from gpupipe.ops.unary import ReadingCursor
 
 # From a chunk and the position of its first element to one result or failure for each element.
 Transform: TypeAlias = Callable[[Chunk, int], Sequence[Chunk]]
@@ -34,37 +34,28 @@ class Rowwise(Node):
         return RowwiseCursor(self, context, state)
 
 
-class RowwiseCursor(StagedCursor):
+class RowwiseCursor(ReadingCursor[Rowwise]):
     def __init__(self, node: Rowwise, context: Context, state: State, transform: Transform | None = None) -> None:
-        super().__init__(context.pure(node), state)
-        self._node = node
         self._transform = transform or node.transform(context)
-        self._input = Reader.of(node, context, state, loaded=not self.pure and context.pure(node.source))
-        self._position: int = state.get("position", 0)
+        super().__init__(node, context, state, loaded=not context.pure(node) and context.pure(node.source))
         self._stride = None if self.pure else patient_stride()
 
     def produce(self, max_rows: int) -> Sequence[Chunk] | None:
         check_cancelled()
         if self._stride is None or max_rows == 1:
             return self._next(max_rows)
-        started, position = time.perf_counter(), self._position
+        started, position = time.perf_counter(), self.position
         results = self._next(min(max_rows, self._stride.rows))
-        self._stride.record(self._position - position, time.perf_counter() - started)
+        self._stride.record(self.position - position, time.perf_counter() - started)
         return results
 
     def _next(self, max_rows: int) -> Sequence[Chunk] | None:
-        chunk = self._input.read(max_rows)
+        chunk = self.input.read(max_rows)
         if chunk is None:
             return None
-        position = self._position
-        self._position += 1 if chunk.error else self._node.samples(chunk)
+        position = self.position
+        self.position += 1 if chunk.error else self.node.samples(chunk)
         return (chunk,) if chunk.error else self._transform(chunk, position)
-
-    def progress(self) -> State:
-        return {"input": self._input.state(), "position": self._position}
-
-    def close(self) -> None:
-        self._input.close()
 
 
 def on_component(key: Any, transform: Transform) -> Transform:

@@ -1,15 +1,11 @@
 """Bases for cursors with one input."""
 
-from collections.abc import Callable
-from typing import Any, Generic, TypeVar
-
-import numpy as np
+from typing import Generic, TypeVar
 
 from gpupipe.core.chunk import Chunk
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, StagedCursor, State
 from gpupipe.core.node import Node
-from gpupipe.ops.function import ElementFunction
 from gpupipe.ops.reader import Reader
 
 NodeT = TypeVar("NodeT", bound=Node)
@@ -56,27 +52,3 @@ class ReadingCursor(StagedCursor, Generic[NodeT]):
 
     def close(self) -> None:
         self.input.close()
-
-
-class JudgingCursor(ReadingCursor[NodeT]):
-    """For an operation that asks a function for one number an element, such as a verdict or a key."""
-
-    def __init__(
-        self, node: NodeT, context: Context, state: State, function: Callable[..., Any], kinds: str, wanted: str
-    ) -> None:
-        super().__init__(node, context, state)
-        self._function = ElementFunction(function, node.label)
-        self._kinds, self._wanted = kinds, wanted
-
-    def next_judged(self, demand: int) -> list[tuple[Chunk, np.ndarray | None]] | None:
-        """Parts of the next chunk, with the number of each row; a failure has none."""
-        position = self.position
-        chunk = self.next_chunk(demand)
-        if chunk is None:
-            return None
-        judged: list[tuple[Chunk, np.ndarray | None]] = []
-        start = 0
-        for run in [chunk] if chunk.error else self._function.scalars(chunk, position, self._kinds, self._wanted):
-            judged.append((run, None) if isinstance(run, Chunk) else (chunk.slice(start, start + len(run)), run))
-            start += judged[-1][0].rows
-        return judged

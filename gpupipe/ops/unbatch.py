@@ -11,13 +11,14 @@ from gpupipe.core.chunk import Chunk
 from gpupipe.core.columns import Column, Dense, Jagged, Rows
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, State
-from gpupipe.core.errors import SpecError, with_position
+from gpupipe.core.errors import SpecError
 from gpupipe.core.ids import spread
-from gpupipe.core.node import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Node, tuning
+from gpupipe.core.node import Node, endless_or_unknown, tuning
 from gpupipe.core.ragged import Ragged
 from gpupipe.core.spec import TensorSpec
 from gpupipe.devices.joining import concatenate_columns
 from gpupipe.devices.loading import bound_for, load_in_place
+from gpupipe.ops.failures import isolating_failures
 from gpupipe.ops.unary import ReadingCursor
 
 
@@ -32,7 +33,7 @@ class Unbatch(Node):
         if count == 0 or self.rows_each == 0:
             return 0
         if self.rows_each is None:
-            return INFINITE_CARDINALITY if count == INFINITE_CARDINALITY else UNKNOWN_CARDINALITY
+            return endless_or_unknown(self.source)
         return count if count < 0 else count * self.rows_each
 
     def infer_spec(self, *input_specs: Any) -> Any:
@@ -59,18 +60,14 @@ class _UnbatchCursor(ReadingCursor[Unbatch]):
         chunk = self.next_chunk(wanted)
         if chunk is None:
             return None
-        flat = [chunk] if chunk.error else self._flatten(chunk, position)
+        flat = [chunk] if chunk.error else list(isolating_failures(_flattened, chunk, position, self.node.label))
         self._rows_each = sum(part.rows for part in flat) // chunk.rows or 1
         return flat
 
-    def _flatten(self, chunk: Chunk, position: int) -> list[Chunk]:
-        try:
-            flat = unbatched(chunk)[0]
-            return [flat] if flat.rows else []
-        except SpecError as error:
-            if chunk.rows == 1:
-                return [Chunk.failure(with_position(error, self.node.label, position))]
-        return [part for row in range(chunk.rows) for part in self._flatten(chunk.slice(row, row + 1), position + row)]
+
+def _flattened(chunk: Chunk, position: int) -> list[Chunk]:
+    flat = unbatched(chunk)[0]
+    return [flat] if flat.rows else []
 
 
 def unbatched(chunk: Chunk) -> tuple[Chunk, np.ndarray]:
