@@ -11,7 +11,7 @@ from gpupipe.core.errors import CheckpointError
 from gpupipe.core.ragged import Ragged
 from gpupipe.core.spec import TEXT, as_dtype
 from gpupipe.devices.registry import get_device
-from gpupipe.storage.tree import as_torch, library_of
+from gpupipe.storage.libraries import as_torch, library_of
 
 
 def _dtype_name(dtype: Any) -> str:

@@ -5,7 +5,8 @@ from typing import Any
 
 from gpupipe.checkpoint.objects import attributes_of, is_plain_object, is_tracked, is_value, naming_of, stateful
 from gpupipe.core.errors import CheckpointError
-from gpupipe.storage.tree import Encoder, Tree, is_plain, library_of
+from gpupipe.storage.checkpoints.tree import Encoder, Tree, is_plain
+from gpupipe.storage.libraries import library_of
 
 
 class Capture:

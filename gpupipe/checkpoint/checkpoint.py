@@ -6,8 +6,8 @@ from typing import Any, Self
 from gpupipe.checkpoint.capture import Capture
 from gpupipe.checkpoint.restore import Restore
 from gpupipe.core.errors import CheckpointError
-from gpupipe.storage.checkpoint_files import open_checkpoint, prefix_of, write_checkpoint
-from gpupipe.storage.tree import Tree
+from gpupipe.storage.checkpoints.files import open_checkpoint, prefix_of, write_checkpoint
+from gpupipe.storage.checkpoints.tree import Tree
 
 _MOST_LISTED = 10
 

@@ -7,8 +7,8 @@ from typing import Any
 from gpupipe.checkpoint.checkpoint import Checkpoint, capture, restore
 from gpupipe.core.arguments import integer
 from gpupipe.iteration.launcher import detect_rank
+from gpupipe.storage.checkpoints.rotation import Rotation
 from gpupipe.storage.durable import local_path
-from gpupipe.storage.rotation import Rotation
 
 
 def _one_of_several_ranks() -> bool:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpupipe.storage.tree import is_instance, library_of
+from gpupipe.storage.libraries import is_instance, library_of
 
 T = TypeVar("T", bound=type)
 _NAMESPACES = ("SimpleNamespace", "Namespace")

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gpupipe.storage.checkpoint_files import index_of, open_checkpoint, prefix_of
-from gpupipe.storage.rotation import Rotation
-from gpupipe.storage.tree import CONTAINERS, Tree, children_of
+from gpupipe.storage.checkpoints.files import index_of, open_checkpoint, prefix_of
+from gpupipe.storage.checkpoints.rotation import Rotation
+from gpupipe.storage.checkpoints.tree import CONTAINERS, Tree, children_of
 
 
 class CheckpointReader:

@@ -11,17 +11,8 @@ from gpupipe.checkpoint.objects import Stateful, attributes_of, is_tracked, is_v
 from gpupipe.checkpoint.states import check_state
 from gpupipe.core.errors import CheckpointError
 from gpupipe.core.ragged import Ragged
-from gpupipe.storage.tree import (
-    CONTAINERS,
-    Decoder,
-    Tree,
-    children_of,
-    is_instance,
-    join_key,
-    library_of,
-    names_of,
-    nodes_of,
-)
+from gpupipe.storage.checkpoints.tree import CONTAINERS, Decoder, Tree, children_of, join_key, names_of, nodes_of
+from gpupipe.storage.libraries import is_instance, library_of
 
 _KEPT: Any = object()
 

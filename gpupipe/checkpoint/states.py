@@ -6,7 +6,8 @@ from typing import Any
 from gpupipe.checkpoint.arrays import check_array
 from gpupipe.checkpoint.objects import Stateful
 from gpupipe.core.errors import CheckpointError
-from gpupipe.storage.tree import is_instance, join_key, library_of
+from gpupipe.storage.checkpoints.tree import join_key
+from gpupipe.storage.libraries import is_instance, library_of
 
 
 def check_state(value: Any, own: Stateful, saved: Any, key: str) -> None:

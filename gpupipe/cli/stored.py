@@ -11,10 +11,10 @@ from gpupipe.core import nest
 from gpupipe.core.errors import DataLossError
 from gpupipe.core.node import UNKNOWN_SPEC
 from gpupipe.storage import filesystem
-from gpupipe.storage.checkpoint_files import index_of, prefix_of
-from gpupipe.storage.generations import MANIFEST
-from gpupipe.storage.rotation import LISTING, Rotation
-from gpupipe.storage.saved_dataset import SavedDataset, location_of, open_dataset
+from gpupipe.storage.checkpoints.files import index_of, prefix_of
+from gpupipe.storage.checkpoints.rotation import LISTING, Rotation
+from gpupipe.storage.datasets.generations import MANIFEST
+from gpupipe.storage.datasets.reader import SavedDataset, location_of, open_dataset
 from gpupipe.storage.tensor_file import TensorFile
 
 Stored = SavedDataset | CheckpointReader | TensorFile

@@ -25,7 +25,7 @@ class Persistence(DatasetBase):
     ) -> None:
         """Write every element to the folder `path`, replacing a dataset there only once the new one is whole."""
         from gpupipe.iteration.saving import save
-        from gpupipe.storage.compression import compression_name
+        from gpupipe.storage.blocks.compression import compression_name
 
         shard_func = _optional_function("save", "shard_func", shard_func)
         save(self.node, path, compression_name(compression), shard_func, checkpoint_args)
@@ -42,8 +42,8 @@ class Persistence(DatasetBase):
     ) -> Self:
         """A saved dataset, from a folder or a URL. `element_spec` and `compression` are only checked."""
         from gpupipe.sources.saved import Load, read_shards, shard_datasets
-        from gpupipe.storage.compression import compression_name
-        from gpupipe.storage.saved_dataset import location_of, open_dataset
+        from gpupipe.storage.blocks.compression import compression_name
+        from gpupipe.storage.datasets.reader import location_of, open_dataset
 
         claimed = compression_name(compression)
         saved = open_dataset(location_of(path))
@@ -81,7 +81,7 @@ class Persistence(DatasetBase):
     ) -> Self:
         """Like `cache(path)`, but each pipeline keeps a folder of its own under `path`."""
         from gpupipe.ops.file_cache import Memo, Snapshot
-        from gpupipe.storage.compression import compression_name
+        from gpupipe.storage.blocks.compression import compression_name
         from gpupipe.storage.durable import local_path
 
         node = Snapshot(
@@ -102,6 +102,6 @@ class Persistence(DatasetBase):
 
         Anything that cannot be read, such as a database connection, needs a `version` to stand for it.
         """
-        from gpupipe.storage.fingerprint import identify
+        from gpupipe.storage.fingerprint.digest import identify
 
         return str(identify(self.node, version))

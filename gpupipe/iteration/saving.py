@@ -23,16 +23,17 @@ from gpupipe.ops.shard_ids import ShardIds
 from gpupipe.plan.passes import Passes
 from gpupipe.plan.rewrite import Planner, plan_nested
 from gpupipe.plan.specs import element_spec, static_spec
-from gpupipe.storage.checkpoint_files import open_checkpoint
-from gpupipe.storage.compression import codec_for
-from gpupipe.storage.dataset_writer import DatasetWriter
+from gpupipe.storage.blocks.compression import codec_for
+from gpupipe.storage.checkpoints.files import open_checkpoint
+from gpupipe.storage.checkpoints.rotation import Rotation
+from gpupipe.storage.checkpoints.tree import Encoder
+from gpupipe.storage.datasets.generations import Generations, is_generation
+from gpupipe.storage.datasets.writer import DatasetWriter
 from gpupipe.storage.durable import local_path
-from gpupipe.storage.fingerprint import identify
-from gpupipe.storage.generations import Generations, is_generation
+from gpupipe.storage.fingerprint.digest import identify
+from gpupipe.storage.libraries import library_of
 from gpupipe.storage.manifest import distrusting
 from gpupipe.storage.progress import progress_bar
-from gpupipe.storage.rotation import Rotation
-from gpupipe.storage.tree import Encoder, library_of
 
 # Chunks are written this many of a device's chunks at a time, which is enough to share between cores.
 _CHUNKS_AT_ONCE = 4

@@ -19,12 +19,12 @@ from gpupipe.ops.shard_ids import ShardIds
 from gpupipe.ops.to_device import ToDevice
 from gpupipe.sources.saved import Load, read_shards, shard_datasets
 from gpupipe.sources.table import ChunkTable
-from gpupipe.storage.dataset_writer import DatasetWriter
-from gpupipe.storage.fingerprint import identify
-from gpupipe.storage.generations import MANIFEST, Generations
-from gpupipe.storage.identity import Identity
+from gpupipe.storage.datasets.generations import MANIFEST, Generations
+from gpupipe.storage.datasets.reader import SavedDataset, open_dataset
+from gpupipe.storage.datasets.writer import DatasetWriter
+from gpupipe.storage.fingerprint.digest import identify
+from gpupipe.storage.fingerprint.identity import Identity
 from gpupipe.storage.manifest import read_manifest
-from gpupipe.storage.saved_dataset import SavedDataset, open_dataset
 
 
 class Memo:

@@ -9,7 +9,7 @@ from gpupipe.core.errors import DataLossError
 from gpupipe.core.node import Node, tuning
 from gpupipe.core.values import NestedDataset
 from gpupipe.sources.table import Table
-from gpupipe.storage.saved_dataset import SavedDataset, open_dataset
+from gpupipe.storage.datasets.reader import SavedDataset, open_dataset
 
 
 class Load(Table):

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from gpupipe.storage.blocks import BLOCK_BYTES, Blocks
-from gpupipe.storage.buffer_file import BufferWriter
-from gpupipe.storage.buffers import WholeBuffer
+from gpupipe.storage.blocks.buffer_file import BufferWriter
+from gpupipe.storage.blocks.buffers import WholeBuffer
+from gpupipe.storage.blocks.mapped import MappedFile
+from gpupipe.storage.blocks.verified import BLOCK_BYTES, Blocks
 from gpupipe.storage.durable import Syncer, write_at
 from gpupipe.storage.forms import SAFETENSORS_DTYPES, byte_pieces, decode_value, encode_value, form_spec
 from gpupipe.storage.manifest import MOST_BYTES, VERSION, check_version, count, distrusting, hex_checksum
-from gpupipe.storage.mapped import MappedFile
 from gpupipe.storage.progress import progress_bar
 
 _METADATA = "__metadata__"

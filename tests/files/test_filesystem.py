@@ -9,7 +9,7 @@ from gpupipe.core.chunk import Chunk
 from gpupipe.core.columns import Dense
 from gpupipe.core.text import text_array
 from gpupipe.ops.read_file import paths_of
-from gpupipe.storage import filesystem
+from gpupipe.storage import filesystem, urls
 from tests.support import assert_resumes, listed, outcomes
 
 fsspec = pytest.importorskip("fsspec")
@@ -36,7 +36,7 @@ def test_glob_and_walk(root):
 
 
 def test_read_ahead_spans_blocks_and_seeks(s3, monkeypatch):
-    monkeypatch.setattr(filesystem, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(urls, "BLOCK_BYTES", 1000)
     data = np.random.default_rng(0).bytes(7500)
     fsspec.filesystem("s3").pipe(f"{s3}/data", data)
     with filesystem.open_file(f"{s3}/data") as file:

@@ -10,7 +10,7 @@ import pytest
 
 import gpupipe as gp
 from gpupipe.cli import main
-from gpupipe.storage import blocks, buffers
+from gpupipe.storage.blocks import buffers, verified
 from tests.storage import training_run
 
 Dataset = gp.Dataset
@@ -60,8 +60,8 @@ def test_restoring_far_into_a_pass_reads_only_the_next_rows(tmp_path, monkeypatc
     iterator, resumed = build(), build()
     next(iterator)
     state = iterator.state_dict()
-    hashed, checksum = [], blocks.checksum
-    monkeypatch.setattr(blocks, "checksum", lambda data: hashed.append(1) or checksum(data))
+    hashed, checksum = [], verified.checksum
+    monkeypatch.setattr(verified, "checksum", lambda data: hashed.append(1) or checksum(data))
     resumed.load_state_dict(state)
     assert next(resumed).tolist() == [7] * 4
     assert len(hashed) <= 8 and len(json.dumps(state)) < 2000

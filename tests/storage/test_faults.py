@@ -13,7 +13,7 @@ import pytest
 
 import gpupipe as gp
 from gpupipe.storage import durable, manifest
-from gpupipe.storage.compression import codec_for
+from gpupipe.storage.blocks.compression import codec_for
 from tests.storage.faults import disk_full_at, in_child, killed_at
 from tests.support import listed
 

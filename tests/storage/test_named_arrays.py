@@ -6,7 +6,8 @@ import safetensors.numpy
 import gpupipe as gp
 from gpupipe.core.arrays import device_of
 from gpupipe.devices.registry import choose_device, get_device
-from gpupipe.storage import blocks, forms
+from gpupipe.storage import forms
+from gpupipe.storage.blocks import verified
 from tests.support import assert_same
 
 ARRAYS = {
@@ -64,10 +65,10 @@ def test_checks(tmp_path):
     [(np.s_[2], 4), (np.s_[1:3, :5], 2), (np.s_[::-2, -1], 3), (np.s_[..., 0], 6), (np.s_[3, 7], 1), (np.s_[4:4], 0)],
 )
 def test_only_the_slice_is_read(tmp_path, monkeypatch, index, touched):
-    array = np.arange(6 * blocks.BLOCK_BYTES, dtype=np.int32).reshape(6, -1)
+    array = np.arange(6 * verified.BLOCK_BYTES, dtype=np.int32).reshape(6, -1)
     gp.save_arrays(tmp_path / "a", {"w": array})
-    hashed, checksum = [], blocks.checksum
-    monkeypatch.setattr(blocks, "checksum", lambda data: hashed.append(len(data)) or checksum(data))
+    hashed, checksum = [], verified.checksum
+    monkeypatch.setattr(verified, "checksum", lambda data: hashed.append(len(data)) or checksum(data))
     assert_same(gp.restore_array(tmp_path / "a", "w", shape=array.shape, slices=index), array[index])
     assert len(hashed) == touched
 

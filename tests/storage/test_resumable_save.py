@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import gpupipe as gp
-from gpupipe.storage import buffer_file, tensor_file
+from gpupipe.storage import tensor_file
+from gpupipe.storage.blocks import buffer_file
 from tests.storage.faults import killed_at
 from tests.support import listed
 

@@ -10,7 +10,8 @@ import safetensors.numpy
 import gpupipe as gp
 from gpupipe.core import nest
 from gpupipe.core.arrays import device_of
-from gpupipe.storage import blocks, buffers, progress
+from gpupipe.storage import progress
+from gpupipe.storage.blocks import buffers, verified
 from tests.s3 import s3, s3_endpoint  # noqa: F401
 from tests.support import assert_resumes, assert_same, listed
 
@@ -158,9 +159,9 @@ def test_larger_than_the_cache(tmp_path, monkeypatch, compression, cache_bytes):
 
 
 def test_each_block_is_verified_once_and_only_when_touched(tmp_path, monkeypatch):
-    Dataset.from_tensor_slices(np.zeros((40, blocks.BLOCK_BYTES // 2), np.uint8)).save(tmp_path)
-    hashed, checksum = [], blocks.checksum
-    monkeypatch.setattr(blocks, "checksum", lambda data: hashed.append(len(data)) or checksum(data))
+    Dataset.from_tensor_slices(np.zeros((40, verified.BLOCK_BYTES // 2), np.uint8)).save(tmp_path)
+    hashed, checksum = [], verified.checksum
+    monkeypatch.setattr(verified, "checksum", lambda data: hashed.append(len(data)) or checksum(data))
     loaded = Dataset.load(tmp_path)
     list(loaded.skip(30).take(2))
     assert len(hashed) == 1

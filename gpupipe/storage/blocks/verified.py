@@ -9,9 +9,9 @@ import numpy as np
 from gpupipe.core.errors import DataLossError
 from gpupipe.core.ragged import offsets_of
 from gpupipe.devices.cpu.pool import parallel_for
-from gpupipe.storage.compression import Codec
+from gpupipe.storage.blocks.compression import Codec
+from gpupipe.storage.blocks.mapped import MappedFile, StoredFile
 from gpupipe.storage.manifest import checksum
-from gpupipe.storage.mapped import MappedFile, StoredFile
 
 BLOCK_BYTES = 1 << 18
 # Compressing a byte, or undoing that, takes as long as copying several.

@@ -10,12 +10,12 @@ import numpy as np
 from gpupipe.core.errors import DataLossError
 from gpupipe.core.ragged import offsets_of
 from gpupipe.devices.cpu.pool import parallel_for
-from gpupipe.storage.blocks import BLOCK_BYTES, CODEC_WORK, Blocks
-from gpupipe.storage.compression import Codec
+from gpupipe.storage.blocks.compression import Codec
+from gpupipe.storage.blocks.mapped import MappedFile, StoredFile
+from gpupipe.storage.blocks.verified import BLOCK_BYTES, CODEC_WORK, Blocks
 from gpupipe.storage.durable import Syncer, write_at
 from gpupipe.storage.forms import SAFETENSORS_DTYPES, as_bytes
 from gpupipe.storage.manifest import checksum, count, distrusting, hex_checksum
-from gpupipe.storage.mapped import MappedFile, StoredFile
 
 HEADER_BYTES = 4096
 # Holds the table so far, for a save that may be resumed.

@@ -10,7 +10,7 @@ import numpy as np
 from gpupipe.core.columns import Column, Dense, Jagged
 from gpupipe.core.errors import SpecError
 from gpupipe.core.spec import TEXT, TensorSpec, common_spec
-from gpupipe.storage.buffer_file import BufferWriter
+from gpupipe.storage.blocks.buffer_file import BufferWriter
 from gpupipe.storage.forms import (
     byte_pieces,
     dtype_to_json,

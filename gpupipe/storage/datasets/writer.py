@@ -16,9 +16,9 @@ from gpupipe.core.spec import TensorSpec
 from gpupipe.devices.cpu.device import regroup
 from gpupipe.devices.joining import check_structure
 from gpupipe.devices.loading import load_in_place
-from gpupipe.storage.buffer_file import BufferWriter
-from gpupipe.storage.column_writer import ColumnWriter
-from gpupipe.storage.compression import codec_for
+from gpupipe.storage.blocks.buffer_file import BufferWriter
+from gpupipe.storage.blocks.compression import codec_for
+from gpupipe.storage.datasets.column_writer import ColumnWriter
 from gpupipe.storage.durable import Syncer, sync
 from gpupipe.storage.forms import spec_to_json
 from gpupipe.storage.manifest import count

@@ -12,8 +12,8 @@ from gpupipe.core.ids import Ids, as_array
 from gpupipe.core.ragged import offsets_of
 from gpupipe.core.spec import TensorSpec
 from gpupipe.devices.cpu.copies import pad_into
-from gpupipe.storage.buffers import Buffer, PagedBuffer, WholeBuffer
-from gpupipe.storage.column_writer import row_size, unit_size
+from gpupipe.storage.blocks.buffers import Buffer, PagedBuffer, WholeBuffer
+from gpupipe.storage.datasets.column_writer import row_size, unit_size
 from gpupipe.storage.forms import decode_value, spec_from_json
 from gpupipe.storage.manifest import distrusting
 

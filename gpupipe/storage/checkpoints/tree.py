@@ -2,7 +2,6 @@
 
 import json
 import math
-import sys
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
@@ -10,10 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gpupipe.core import nest
-from gpupipe.core.arrays import is_device_array
 from gpupipe.core.errors import CheckpointError, SpecError
-from gpupipe.core.ragged import Ragged
-from gpupipe.core.values import as_value, owned
+from gpupipe.core.values import owned
+from gpupipe.storage.libraries import as_array, as_torch, library_of
 from gpupipe.storage.manifest import distrusting
 from gpupipe.storage.tensor_file import TensorFile
 
@@ -25,42 +23,6 @@ _MAPPINGS: dict[str, Any] = {"counter": Counter, "ordered_dict": OrderedDict, "d
 _SEQUENCES: dict[str, Any] = {"tuple": tuple, "list": list, "set": set, "frozenset": frozenset, "deque": deque}
 CONTAINERS = {"object", *_MAPPINGS, *_SEQUENCES}
 LEAVES = {"array", "value", "float", "json", "bytes", "alias"}
-
-
-def is_instance(value: Any, module: str, name: str) -> bool:
-    """`isinstance` for a class of a library that may not be in use."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
-
-
-def library_of(value: Any) -> str | None:
-    """Whose array this is, if it is one."""
-    if isinstance(value, np.ndarray | Ragged) or is_device_array(value):
-        return "numpy"
-    if is_instance(value, "torch", "Tensor"):
-        return "torch"
-    if is_instance(value, "jax", "Array"):
-        return "jax_key" if str(value.dtype).startswith("key<") else "jax"
-    return "scalar" if isinstance(value, np.generic) and not isinstance(value, str | bytes) else None
-
-
-def as_array(value: Any) -> Any:
-    """Any library's array as one that a tensor file takes."""
-    library = library_of(value)
-    if library == "torch":
-        value = value.detach().resolve_conj().resolve_neg()
-        # Without CuPy in use, PyTorch makes the copy to the host itself.
-        return as_value(value if value.is_cuda and "cupy" in sys.modules else value.cpu())
-    if library == "jax_key":
-        return np.asarray(sys.modules["jax"].random.key_data(value))
-    return np.asarray(value) if library == "jax" else as_value(value)
-
-
-def as_torch(array: np.ndarray) -> Any:
-    import torch
-
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(np.array(array).view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(np.array(array))
 
 
 def join_key(key: str, name: Any) -> str:

@@ -7,12 +7,12 @@ from itertools import pairwise
 from typing import Any, BinaryIO
 
 from gpupipe.core.errors import DataLossError
-from gpupipe.storage import filesystem
+from gpupipe.storage import filesystem, urls
 from gpupipe.storage.manifest import MOST_BYTES, parse_manifest
 
 
 def read_remote_manifest(url: str, kind: str) -> dict[str, Any]:
-    (data,) = filesystem.read_spans(url, [(0, min(filesystem.size(url), MOST_BYTES + 1))])
+    (data,) = urls.read_spans(url, [(0, min(filesystem.size(url), MOST_BYTES + 1))])
     return parse_manifest(url, data, kind)
 
 
@@ -30,7 +30,7 @@ class RemoteFile:
 
     @cached_property
     def _stream(self) -> BinaryIO:
-        return filesystem.open_file(self.name)
+        return urls.open_file(self.name)
 
     def read(self, spans: Sequence[tuple[int, int]]) -> Sequence[Any]:
         # Spans that adjoin are one request.
@@ -52,7 +52,7 @@ class RemoteFile:
             if len(spans) == 1 and start == previous:
                 self._stream.seek(start)
                 return [self._stream.read(stop - start)]
-        fetched = iter(filesystem.read_spans(self.name, [(start, stop) for start, stop in spans if stop > start]))
+        fetched = iter(urls.read_spans(self.name, [(start, stop) for start, stop in spans if stop > start]))
         return [next(fetched) if stop > start else b"" for start, stop in spans]
 
     def changed(self) -> bool:

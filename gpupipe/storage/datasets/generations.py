@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpupipe.core.errors import DataLossError
-from gpupipe.storage.buffer_file import JOURNAL_SUFFIX
+from gpupipe.storage.blocks.buffer_file import JOURNAL_SUFFIX
 from gpupipe.storage.durable import WriterLock, make_folder, new_token, sync
 from gpupipe.storage.manifest import read_manifest, write_manifest
 

@@ -15,19 +15,19 @@ from gpupipe.core.errors import SpecError
 from gpupipe.core.node import UNKNOWN_SPEC
 from gpupipe.core.spec import TensorSpec
 from gpupipe.storage import filesystem
-from gpupipe.storage.buffer_file import open_blocks
-from gpupipe.storage.buffers import open_buffers
-from gpupipe.storage.column_writer import LAYOUTS
-from gpupipe.storage.compression import codec_for
-from gpupipe.storage.dataset_writer import covers
+from gpupipe.storage.blocks.buffer_file import open_blocks
+from gpupipe.storage.blocks.buffers import open_buffers
+from gpupipe.storage.blocks.compression import codec_for
+from gpupipe.storage.blocks.mapped import MappedFile, StoredFile
+from gpupipe.storage.blocks.remote import RemoteFile, read_remote_manifest
+from gpupipe.storage.datasets.column_writer import LAYOUTS
+from gpupipe.storage.datasets.columns import Reordered, StoredDense, stored_column
+from gpupipe.storage.datasets.generations import MANIFEST
+from gpupipe.storage.datasets.shards import Shards
+from gpupipe.storage.datasets.writer import covers
 from gpupipe.storage.durable import local_path
 from gpupipe.storage.forms import spec_from_json
-from gpupipe.storage.generations import MANIFEST
 from gpupipe.storage.manifest import count, distrusting, file_name, hex_checksum, open_current, read_manifest
-from gpupipe.storage.mapped import MappedFile, StoredFile
-from gpupipe.storage.remote import RemoteFile, read_remote_manifest
-from gpupipe.storage.shards import Shards
-from gpupipe.storage.stored_columns import Reordered, StoredDense, stored_column
 
 
 def location_of(path: Any) -> str:

@@ -20,7 +20,7 @@ import numpy as np
 @functools.cache
 def _library_folders() -> tuple[str, ...]:
     folders = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), *site.getsitepackages()]
-    folders += [site.getusersitepackages(), os.path.dirname(os.path.dirname(__file__))]
+    folders += [site.getusersitepackages(), *sys.modules["gpupipe"].__path__]
     return tuple(os.path.realpath(folder) + os.sep for folder in folders)
 
 

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 from gpupipe.core.arguments import integer
 from gpupipe.core.errors import DataLossError
-from gpupipe.storage.checkpoint_files import INDEX_SUFFIX, remove_checkpoint, write_checkpoint
+from gpupipe.storage.checkpoints.files import INDEX_SUFFIX, remove_checkpoint, write_checkpoint
+from gpupipe.storage.checkpoints.tree import Tree
 from gpupipe.storage.durable import WriterLock, make_folder
 from gpupipe.storage.manifest import count, distrusting, file_name, read_manifest, write_manifest
-from gpupipe.storage.tree import Tree
 
 LISTING = "checkpoint"
 T = TypeVar("T")

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from gpupipe.core.errors import DataLossError
+from gpupipe.storage.checkpoints.tree import Decoder, Tree
 from gpupipe.storage.durable import WriterLock, draft_of, local_path, make_folder, new_token, sync
 from gpupipe.storage.manifest import distrusting, file_name, open_current, read_manifest, write_manifest
 from gpupipe.storage.tensor_file import TensorFile, write_tensor_file
-from gpupipe.storage.tree import Decoder, Tree
 
 INDEX_SUFFIX = ".index"
 

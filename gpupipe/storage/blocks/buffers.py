@@ -11,7 +11,7 @@ import numpy as np
 from gpupipe.core.ragged import offsets_of
 from gpupipe.devices.cpu import memory
 from gpupipe.devices.cpu.copies import pad_into
-from gpupipe.storage.blocks import Blocks
+from gpupipe.storage.blocks.verified import Blocks
 
 # For one dataset's decompressed or downloaded blocks.
 CACHE_BYTES = 128 << 20

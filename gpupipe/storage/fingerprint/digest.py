@@ -14,10 +14,11 @@ from gpupipe.core.node import Node
 from gpupipe.core.ragged import Ragged
 from gpupipe.core.random import Stream
 from gpupipe.core.values import NestedDataset
-from gpupipe.storage import filesystem, user_code
+from gpupipe.storage import filesystem
+from gpupipe.storage.fingerprint import user_code
+from gpupipe.storage.fingerprint.identity import Identity, stamp_of
 from gpupipe.storage.forms import byte_pieces, join_texts
-from gpupipe.storage.identity import Identity, stamp_of
-from gpupipe.storage.tree import as_array, library_of
+from gpupipe.storage.libraries import as_array, library_of
 
 _LONGEST_PATH = 4096
 _MOST_NOTED_FILES = 1000

@@ -1,0 +1,1 @@
+"""Runs of bytes stored as checksummed blocks, and random access to them."""

@@ -1,0 +1,1 @@
+"""Whether stored elements are those that a pipeline would make now."""
