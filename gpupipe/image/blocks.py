@@ -8,13 +8,12 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 
 from gpupipe.image.geometry import MOST_CHANNELS, Format
-from gpupipe.image.vectors import INT32, Vectors, bytes_of, scalar_type
+from gpupipe.image.vectors import Vectors, bytes_of, scalar_type
 
 # How much one call of `finish`, `blend_rows` and `blend_columns` does.
 PIXELS, VALUES, GROUP = 16, 64, 4
@@ -61,12 +60,6 @@ def facts(typing_context: Any, typed: Any) -> Any:
         return context.make_tuple(builder, result, [context.get_constant(types.int64, each) for each in numbers])
 
     return result(typed), generate
-
-
-@_block
-def prefetch(vectors: Vectors, format: Format, address: Any) -> None:
-    pointer = vectors.pointer(address, ir.IntType(8))
-    vectors.call("llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(3), INT32(1))
 
 
 @_block

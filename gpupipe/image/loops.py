@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpupipe.core.jit import kernel
+from gpupipe.devices.cpu.instructions import CACHE_LINE, prefetch
 from gpupipe.image import blocks
 from gpupipe.image.blocks import GROUP, PIXELS, VALUES
 from gpupipe.image.geometry import (
@@ -22,7 +23,6 @@ from gpupipe.image.geometry import (
     STEP,
 )
 
-_LINE = 64
 # Small images are requested this many ahead, so that their cache misses overlap with work.
 _AHEAD = 2
 _PREFETCH_BYTES = 16384
@@ -45,8 +45,7 @@ def transform(format: Any, table: np.ndarray, sources: Any, targets: np.ndarray,
         rows, columns = _window(table[index], ROWS), _window(table[index], COLUMNS)
         for row in range(rows[4]):
             if ahead:
-                for line in range(0, row_bytes, _LINE):
-                    blocks.prefetch(format, (ahead + row * stride + line,))
+                prefetch(ahead + row * stride, row_bytes)
             start = source + (rows[0] + rows[1] * row) * stride
             _finish_row(format, rows, columns, row, start, (source, end), targets[index], affine)
 
@@ -122,7 +121,7 @@ def _resize(format: Any, numbers: np.ndarray, source: int, stride: int, end: int
         (groups * GROUP + PIXELS) * MOST_CHANNELS * source_bytes,
         _most_taps(numbers, ROWS) * weight_bytes,
     )
-    scratch = np.zeros(sizes[0] + sizes[1] + sizes[2] + sizes[3] + 4 * _LINE, np.uint8)
+    scratch = np.zeros(sizes[0] + sizes[1] + sizes[2] + sizes[3] + 4 * CACHE_LINE, np.uint8)
     column_weights = _aligned(np.int64(scratch.ctypes.data))
     blended = _aligned(column_weights + sizes[0])
     resized = _aligned(blended + sizes[1])
@@ -155,4 +154,4 @@ def _resize(format: Any, numbers: np.ndarray, source: int, stride: int, end: int
 
 @kernel(inline="always")
 def _aligned(address: int) -> int:
-    return (address + _LINE - 1) & -_LINE
+    return (address + CACHE_LINE - 1) & -CACHE_LINE

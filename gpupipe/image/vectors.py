@@ -7,6 +7,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
+from gpupipe.devices.cpu.instructions import call_function
 from gpupipe.image import halves
 
 INT8, INT32 = ir.IntType(8), ir.IntType(32)
@@ -34,8 +35,7 @@ class Vectors:
         self.builder = builder
 
     def call(self, name: str, result: Any, *arguments: Any) -> Any:
-        kind = ir.FunctionType(result, [argument.type for argument in arguments])
-        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), arguments)
+        return call_function(self.builder, name, result, *arguments)
 
     def at(self, address: Any, index: Any, stride: Any) -> Any:
         return self.builder.add(address, self.builder.mul(index, stride))

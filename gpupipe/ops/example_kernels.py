@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from gpupipe.core.jit import kernel
-from gpupipe.devices.cpu.byte_access import byte_at, helper, move
+from gpupipe.core.jit import helper, kernel
+from gpupipe.devices.cpu.byte_access import byte_at, move
 
 BYTES, FLOATS, INTEGERS = 1, 2, 3
 # In place of a count of values.

@@ -22,7 +22,7 @@ _NARROWEST_ROW = 4
 class Chain:
     def __init__(self, fused: Fused, steps: list[tuple[Expr, bool]]) -> None:
         """`steps` are the operations after any cast, each with whether its constant comes first."""
-        from gpupipe.devices.cpu import copy_kernels as kernels
+        from gpupipe.tracing import chain_kernel as kernels
 
         codes = {np.add: kernels.ADD, np.subtract: kernels.SUBTRACT, np.multiply: kernels.MULTIPLY}
         self._kernel = kernels.gather_and_compute

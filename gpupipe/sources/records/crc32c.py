@@ -9,7 +9,8 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from gpupipe.devices.cpu.byte_access import byte_at, helper, int64_at
+from gpupipe.core.jit import helper
+from gpupipe.devices.cpu.byte_access import byte_at, int64_at
 
 _POLYNOMIAL = 0x82F63B78
 _MASK_DELTA = 0xA282EAD8
