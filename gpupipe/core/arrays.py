@@ -28,4 +28,8 @@ def device_of(array: Any) -> str:
 
 def to_host(array: Any) -> Any:
     """The values on the host. Waits for the GPU."""
-    return array.get() if is_device_array(array) else array
+    if not is_device_array(array):
+        return array
+    # CuPy would copy on a stream of whichever GPU is current.
+    with array.device:
+        return array.get()

@@ -26,6 +26,8 @@ class Column(ABC):
     device: str = HOST
     # Set on a source's columns, which live as long as the dataset and so are worth keeping on a GPU.
     lasting = False
+    # Set where no user can write to the values, so that a copy of them never needs checking.
+    private = False
     replica_of: "Column | None" = None
 
     @abstractmethod
@@ -78,7 +80,8 @@ class Dense(Column):
 
     def __init__(self, array: Array) -> None:
         self.array = array
-        self.device = device_of(array)
+        if type(array) is not np.ndarray:
+            self.device = device_of(array)
 
     def __len__(self) -> int:
         return len(self.array)

@@ -57,6 +57,8 @@ class StagedCursor(Cursor):
         self._staged: deque[Chunk] = deque(state.get("staged", ()))
         self._offset = 0
         self._mark: State | None = None
+        # For a pure cursor, its `progress` until it next produces. Every cursor after it asks, once a chunk.
+        self._resting: State | None = None
         self._served = 0
         self._to_replay: int = state.get("served", 0)
 
@@ -74,18 +76,25 @@ class StagedCursor(Cursor):
 
     def peek_beyond(self, demand: int, max_rows: int) -> Chunk | None:
         """Like `peek(demand)`, but up to `max_rows` if they are there anyway."""
+        if not self._staged and not self._refill(demand):
+            return None
+        return self._staged[0].slice(self._offset, self._offset + max_rows)
+
+    def _refill(self, demand: int) -> bool:
+        """False at the end."""
         while not self._staged:
-            self._mark = self.progress() if self.pure else None
+            if self.pure:
+                self._mark, self._resting = self._resting or self.progress(), None
             self._served = 0
             produced = self.produce(demand + self._to_replay)
             if produced is None:
-                return None
+                return False
             self._staged.extend(produced)
             while self._to_replay and self._staged:
                 rows = min(self._to_replay, self._staged[0].rows)
                 self._to_replay -= rows
                 self.advance(rows)
-        return self._staged[0].slice(self._offset, self._offset + max_rows)
+        return True
 
     def advance(self, rows: int) -> None:
         self._served += rows
@@ -95,14 +104,20 @@ class StagedCursor(Cursor):
             self._offset = 0
 
     def read(self, max_rows: int) -> Chunk | None:
-        chunk = self.peek_beyond(max_rows, max_rows)
-        if chunk is not None:
-            self.advance(chunk.rows)
+        if not self._staged and not self._refill(max_rows):
+            return None
+        chunk = self._staged[0]
+        if self._offset or chunk.rows > max_rows:
+            chunk = chunk.slice(self._offset, self._offset + max_rows)
+        self.advance(chunk.rows)
         return chunk
 
     def state(self) -> State:
         if not self._staged:
-            return {**self.progress(), "served": self._to_replay} if self._to_replay else self.progress()
+            state = self._resting or self.progress()
+            if self.pure:
+                self._resting = state
+            return {**state, "served": self._to_replay} if self._to_replay else state
         if self._mark is not None:
             return {**self._mark, "served": self._served}
         first, *rest = self._staged

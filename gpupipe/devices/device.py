@@ -53,6 +53,10 @@ class Device(ABC):
     def admit(self, column: Column, label: str, resident: bool | None) -> Column:
         """`column`, to be delivered here when it is loaded. Raises `DeviceError` if it cannot be."""
 
+    def expire(self, base: Column) -> None:
+        """A pass starts to read `base`, which may have been written to since any copy of it was made here."""
+        return None
+
     @abstractmethod
     def gather(self, columns: Sequence[Rows]) -> list[Column]:
         """Load columns bound for this device into new memory, wherever their bases are."""

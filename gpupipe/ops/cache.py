@@ -9,6 +9,7 @@ from gpupipe.core.context import Context
 from gpupipe.core.cursor import ALL_ROWS, Cursor, State
 from gpupipe.core.errors import CheckpointError
 from gpupipe.core.node import Node, runtime, walk
+from gpupipe.devices.joining import Joined
 from gpupipe.devices.loading import load_on_host
 from gpupipe.devices.pile import Pile
 from gpupipe.ops.reader import Reader
@@ -27,7 +28,9 @@ class Shelf:
     def put(self, pile: Pile) -> None:
         table = pile.all() or Chunk(nest.LEAF, (), 0)
         for column in table.columns:
-            as_rows(column).base.lasting = True
+            base = as_rows(column).base
+            # Rows of a source stay ids into it.
+            base.private, base.lasting = base.private or not (base.lasting or isinstance(base, Joined)), True
         self.table = table
 
     def digest(self) -> str:

@@ -1,6 +1,7 @@
 """`to_device`. Nothing moves here: columns are only marked, and move when something needs their values."""
 
 from typing import Any
+from weakref import WeakSet
 
 from gpupipe.core import nest
 from gpupipe.core.chunk import Chunk
@@ -39,6 +40,7 @@ class _ToDeviceCursor(Cursor):
         self._upstream = walk(node)
         self._input = context.open(node.source, state)
         self._labels: list[str] = []
+        self._met: WeakSet[Column] = WeakSet()
 
     def _resident_for(self, column: Column) -> bool | None:
         """A table that a function built for one element is not worth a place on the GPU."""
@@ -52,6 +54,10 @@ class _ToDeviceCursor(Cursor):
             return chunk
         if len(self._labels) != len(chunk.columns):
             self._labels = nest.labels(chunk.structure)
+        for column in chunk.columns:
+            if isinstance(column, Rows) and column.base.lasting and column.base not in self._met:
+                self._met.add(column.base)
+                self._device.expire(column.base)
         labelled = zip(chunk.columns, self._labels, strict=True)
         return chunk.with_columns(
             [self._device.admit(column, label, self._resident_for(column)) for column, label in labelled]
