@@ -23,6 +23,8 @@ _HOLDING = {f"{name}Dataset" for name in ("Cache", "Snapshot", "Split")}
 _SAME_UNIT = {
     f"{name}Dataset" for name in ("AssertCardinality", "Filter", "IgnoreErrors", "Repeat", "Scan", "Shuffle", "Zip")
 }
+# Each run of an input of these has an order of its own.
+_REDRAWING = {f"{name}Dataset" for name in ("ChooseFromDatasets", "Concatenate", "Repeat", "SampleFromDatasets")}
 _FEW = 10
 _FEW_OF_UNKNOWN_LENGTH = 100
 _USE_SPLIT = "so validation data would leak into training; use dataset.split(fractions, seed)"
@@ -136,7 +138,7 @@ def check_shards(root: Node, draws: dict[Stream, Draw]) -> None:
                 uses = _shard_uses.setdefault(stream, {})
                 use = uses.setdefault(shards, _ShardUse(steps, draws[stream].pass_index))
                 use.several_orders |= use.first_pass != draws[stream].pass_index
-                use.several_orders |= any(isinstance(each, Repeat) for each in nodes)
+                use.several_orders |= any(each.op in _REDRAWING for each in nodes)
                 others = [other for theirs, other in uses.items() if _apart(shards, theirs)]
             if any(other.steps != use.steps and (use.several_orders or other.several_orders) for other in others):
                 raise ValueError(
