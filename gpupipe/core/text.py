@@ -1,10 +1,13 @@
 """Text is UTF-8 `bytes`; several texts are an object array of them."""
 
 import os
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+
+from gpupipe.core.text_hash import hash_for
 
 
 class Text(bytes):
@@ -13,10 +16,10 @@ class Text(bytes):
     __slots__ = ()
 
     def __eq__(self, other: object) -> bool:
-        return bytes.__eq__(self, encode(other) if isinstance(other, str) else other)
+        return bytes.__eq__(self, _as_bytes(other))
 
     def __ne__(self, other: object) -> bool:
-        return bytes.__ne__(self, encode(other) if isinstance(other, str) else other)
+        return bytes.__ne__(self, _as_bytes(other))
 
     def __getitem__(self, index: Any) -> Any:
         part = bytes.__getitem__(self, index)
@@ -31,14 +34,26 @@ class Text(bytes):
     def __format__(self, format_spec: str) -> str:
         return format(str(self), format_spec)
 
-    __hash__ = bytes.__hash__
+    def __hash__(self) -> int:
+        if self.isascii():  # a `str` then has the same hash
+            return bytes.__hash__(self)
+        return hash_for(sys._getframe(1), bytes(self), str(self))
+
+
+def _as_bytes(value: Any) -> Any:
+    """`startswith` and `endswith` also take a tuple of texts."""
+    if isinstance(value, str):
+        return value.encode("utf-8", "surrogateescape")
+    return tuple(map(_as_bytes, value)) if type(value) is tuple else value
 
 
 def _keep_text(name: str) -> None:
     method = getattr(bytes, name)
 
     def wrapper(self: Text, *args: Any, **kwargs: Any) -> Any:
-        result = method(self, *(encode(arg) if isinstance(arg, str) else arg for arg in args), **kwargs)
+        if kwargs:
+            kwargs = dict(zip(kwargs, map(_as_bytes, kwargs.values()), strict=True))
+        result = method(self, *map(_as_bytes, args), **kwargs)
         if isinstance(result, list | tuple):
             return type(result)(map(Text, result))
         return Text(result) if isinstance(result, bytes) else result
@@ -51,6 +66,8 @@ for _name in (
     *("__add__", "__contains__", "startswith", "endswith", "replace", "removeprefix", "removesuffix"),
     *("split", "rsplit", "splitlines", "partition", "rpartition", "strip", "lstrip", "rstrip"),
     *("lower", "upper", "title", "capitalize", "swapcase", "join", "zfill"),
+    *("__mul__", "__rmul__", "center", "ljust", "rjust", "expandtabs", "translate"),
+    *("find", "rfind", "index", "rindex", "count"),
 ):
     _keep_text(_name)
 

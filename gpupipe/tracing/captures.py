@@ -110,7 +110,7 @@ class Captures:
         kind = type(value)
         if kind in SCALAR_TYPES or kind is slice or isinstance(value, np.dtype):
             # By text, because 0.0 equals -0.0.
-            self._contents.append((kind, value if kind in (int, str, bytes, Text) else _exactly(value)))
+            self._contents.append((kind, value if kind in (int, str, bytes) else _exactly(value)))
             return PLAIN
         if kind is types.ModuleType and (module := allowed.module_named(value.__name__)):
             return frozenset({module})
