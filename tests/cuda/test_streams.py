@@ -87,11 +87,29 @@ def outrun_the_pinned_ring(device):
     assert_all_rows([device.asarray(rows) + 1 for rows in np.split(VALUES, 100)])
 
 
-def read_a_replica_from_another_stream(device):
-    dataset = batches(device, resident=True)
+def read_a_replica_from_another_stream(device, source=None):
+    source = gp.Dataset.from_tensor_slices(VALUES) if source is None else source
+    dataset = source.to_device(device.name, resident=True).batch(50)
     next(iter(dataset))
     with device.cuda.Stream(non_blocking=True):
         assert_all_rows([batch + 1 for batch in dataset])
+
+
+def write_a_source_while_its_last_batches_are_queued(device):
+    source = VALUES.copy()
+    dataset = batches(device, resident=True, source=source)
+    with device.cuda.Stream(non_blocking=True) as theirs:
+        results = [batch + 1 for batch in dataset]
+    source[:] = 0
+    assert not any(batch.any() for batch in dataset)
+    theirs.synchronize()
+    assert_all_rows(results)
+
+
+def read_a_cache_from_another_stream(device):
+    cached = gp.Dataset.from_tensor_slices(VALUES).map(np.copy).cache()
+    list(cached)
+    read_a_replica_from_another_stream(device, cached)
 
 
 def import_an_array_that_its_owner_refills(device):
@@ -120,7 +138,9 @@ NEEDS = [
     (change_stream_between_batches, "lend", None),
     (change_stream_between_batches, "__del__", None),
     (outrun_the_pinned_ring, "_claim", None),
-    (read_a_replica_from_another_stream, "_keep", None),
+    (read_a_replica_from_another_stream, "_upload", None),
+    (read_a_cache_from_another_stream, "_upload", None),
+    (write_a_source_while_its_last_batches_are_queued, "update", "device"),
     (import_an_array_that_its_owner_refills, "__del__", None),
 ]
 
@@ -142,6 +162,7 @@ def test_each_wait_is_needed(double, monkeypatch, scenario, function, side):
             stack = traceback.walk_stack(sys._getframe(2))
             callers = [frame.f_code.co_name for frame, _ in stack][:3]
             waiting = "producer" if self is device._prefetch_stream else "consumer"
+            waiting = "device" if owner is streams.Device else waiting
             if function not in callers or side not in (None, waiting):
                 wait(self, *args)
 
@@ -150,6 +171,7 @@ def test_each_wait_is_needed(double, monkeypatch, scenario, function, side):
     remove(streams.Stream, "wait_event")
     remove(streams.Stream, "synchronize")
     remove(streams.Event, "synchronize")
+    remove(streams.Device, "synchronize")
     with pytest.raises(Fault):
         try:
             scenario(device)

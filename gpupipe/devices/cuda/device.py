@@ -57,6 +57,9 @@ class CudaDevice(Gpu, Device):
             base = base if replica is None else replica
         return Rows(base, rows.ids, rows.group, self.name)
 
+    def expire(self, base: Column) -> None:
+        self.residents.expire(base)
+
     def gather(self, columns: Sequence[Rows]) -> list[Column]:
         with self.active():
             gathering = Gathering(self, self._uploader)

@@ -47,6 +47,12 @@ class Gpu:
                     "batches or buffers, keep fewer batches, or keep sources off it with to_device(resident=False)"
                 ) from error
 
+    def unpooled(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        """Not from CuPy's pool, which would hold on to the memory afterwards, out of PyTorch's reach."""
+        with self.active():
+            memory = self.cuda.Memory(math.prod(shape) * dtype.itemsize)
+            return self.xp.ndarray(shape, dtype, self.cuda.MemoryPointer(memory, 0))
+
     def kernel(self, source: str, name: str) -> Any:
         """The kernel `name` in `source`, compiled on first use. CuPy keeps compiled sources on disk."""
         kernel = self._kernels.get((source, name))

@@ -10,9 +10,12 @@ import numpy as np
 from gpupipe.core.arrays import HOST, Array
 from gpupipe.core.columns import INTEGERS, Column, Dense, Jagged
 from gpupipe.core.errors import DataLossError, DeviceError
+from gpupipe.core.ids import Ids, Shuffled, as_array
+from gpupipe.core.spec import TensorSpec
 from gpupipe.devices.cpu.copies import gather_into
 from gpupipe.devices.cuda import transfer
 from gpupipe.devices.cuda.gpu import Gpu
+from gpupipe.devices.cuda.mirror import Mirror
 from gpupipe.devices.cuda.transfer import Field, Uploader
 from gpupipe.devices.registry import CPU
 
@@ -26,20 +29,70 @@ class _Replica(Column):
     """Refers to its source weakly, so that the GPU memory is released as soon as the dataset is."""
 
     lasting = True
-    source: "weakref.ref[Column]"
-    nbytes: int
+
+    def __init__(self, source: Column, copy: Column, nbytes: int) -> None:
+        self._source = weakref.ref(source)
+        self._copy = copy
+        self.device = copy.device
+        self.nbytes = nbytes
+
+    def __len__(self) -> int:
+        return len(self._copy)
+
+    @property
+    def spec(self) -> TensorSpec | None:
+        return self._copy.spec
+
+    @property
+    def row_bytes(self) -> float:
+        return self._copy.row_bytes
 
     @property
     def replica_of(self) -> Column | None:  # type: ignore[override]
-        return self.source()
+        return self._source()
+
+    def resolve(self, ids: Ids) -> tuple[Column, Ids]:
+        return self._copy, ids
+
+    def expire(self) -> None:
+        """The source may have been written to."""
 
 
-class _DenseReplica(_Replica, Dense):
-    pass
+class _CheckedReplica(_Replica):
+    """Of a user's array. Rows are brought up to date as they are resolved, so a pass checks only what it reads."""
+
+    def __init__(self, source: Dense | Jagged, mirror: Mirror) -> None:
+        copy = Jagged(mirror.array, source.offsets) if isinstance(source, Jagged) else Dense(mirror.array)
+        super().__init__(source, copy, mirror.array.nbytes)
+        self._mirror = mirror
+        self._rows_read = 0
+
+    def expire(self) -> None:
+        self._rows_read = 0
+        self._mirror.expire()
+
+    def resolve(self, ids: Ids) -> tuple[Column, Ids]:
+        # With `repeat` before `to_device`, nothing else tells that the source is being read again.
+        if self._rows_read >= len(self):
+            self.expire()
+        self._rows_read += len(ids)
+        if len(ids) and not self._mirror.current:
+            starts, stops = _runs_around(ids, self._mirror.blocks)
+            if isinstance(self._copy, Jagged):
+                starts, stops = self._copy.offsets[starts], self._copy.offsets[stops]
+            self._mirror.update(starts, stops)
+        return self._copy, ids
 
 
-class _JaggedReplica(_Replica, Jagged):
-    pass
+def _runs_around(ids: Ids, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """The starts and stops of at most `most` runs of rows that hold all of these."""
+    if len(ids) <= most:
+        rows = as_array(ids)
+        return rows, rows + 1
+    if isinstance(ids, Shuffled):
+        ids = range(ids.start, ids.start + ids.step * ids.permutation.size, ids.step)
+    ends = np.array([ids[0], ids[-1]]) if isinstance(ids, range) else ids
+    return ends.min(keepdims=True), ends.max(keepdims=True) + 1
 
 
 class Residents:
@@ -64,6 +117,12 @@ class Residents:
                 self._replicas[base] = self._try_upload(base, label, required)
             return self._replicas[base]
 
+    def expire(self, base: Column) -> None:
+        with self._gpu.active(), self._lock:
+            replica = self._replicas.get(base)
+        if replica is not None:
+            replica.expire()
+
     def _room(self) -> float:
         free, total = self._gpu.cuda.runtime.memGetInfo()
         setting = os.environ.get("GPUPIPE_RESIDENT_BYTES", "").strip()
@@ -74,11 +133,11 @@ class Residents:
         return int(setting) - self.nbytes
 
     def _try_upload(self, base: Column, label: str, required: bool) -> _Replica | None:
-        size = int(base.row_bytes * len(base))
+        size = _values(base).nbytes if isinstance(base, Dense | Jagged) else int(base.row_bytes * len(base))
         if not size or (not required and size > self._room()):
             return None
         try:
-            replica = self._upload(base)
+            return self._upload(base, size)
         except DataLossError:
             # Streaming reports the damage at the element that it affects, as the CPU does.
             return None
@@ -90,11 +149,14 @@ class Residents:
             raise DeviceError(
                 f"{self._gpu.name} has no room to keep {label} ({size:,} bytes); leave out resident=True to stream it"
             ) from error
-        if replica is not None:
-            replica.source, replica.nbytes = weakref.ref(base), size
-        return replica
 
-    def _upload(self, base: Column) -> _Replica | None:
+    def _upload(self, base: Column, size: int) -> _Replica | None:
+        if isinstance(base, Dense | Jagged) and not getattr(base, "private", False):
+            return _CheckedReplica(base, Mirror(self._gpu, self._uploader, _values(base)))
+        copy = self._copy_of(base)
+        return None if copy is None else _Replica(base, copy, size)
+
+    def _copy_of(self, base: Column) -> Column | None:
         spec = base.spec
         assert spec is not None
         if spec.is_static:
@@ -102,7 +164,7 @@ class Residents:
             def write(out: np.ndarray, start: int, stop: int) -> None:
                 gather_into(out, *_dense_rows(base, range(start, stop)))
 
-            return _DenseReplica(self._keep(Field((len(base), *spec.shape), spec.dtype, write)))  # type: ignore[misc]
+            return Dense(self._keep(Field((len(base), *spec.shape), spec.dtype, write)))  # type: ignore[misc]
         column, ids = base.resolve(range(len(base)))
         if not isinstance(column, Jagged):
             return None
@@ -110,16 +172,18 @@ class Residents:
             (column,) = CPU.gather([column.take(ids)])
         assert isinstance(column, Jagged)
         column = column.trimmed()
-        return _JaggedReplica(self._keep(transfer.whole(column.values)), column.offsets) if column.values.size else None
+        return Jagged(self._keep(transfer.whole(column.values)), column.offsets) if column.values.size else None
 
     def _keep(self, field: Field) -> Array:
-        # Not from CuPy's pool, which would hold on to the memory afterwards, out of PyTorch's reach.
-        cuda = self._gpu.cuda
-        pointer = cuda.MemoryPointer(cuda.Memory(field.nbytes), 0)
-        self._uploader.stream_into(pointer, field)
+        array = self._gpu.unpooled(field.shape, field.dtype)
+        self._uploader.stream_into(array.data, field)
         # One wait, after which any stream may read it.
         self._gpu.current_stream().synchronize()
-        return self._gpu.xp.ndarray(field.shape, field.dtype, pointer)
+        return array
+
+
+def _values(column: Dense | Jagged) -> np.ndarray:
+    return column.array if isinstance(column, Dense) else column.values
 
 
 def _dense_rows(base: Column, rows: range) -> tuple[np.ndarray, Any]:
