@@ -11,6 +11,7 @@ from gpupipe.core.node import data
 from gpupipe.devices.loading import load
 from gpupipe.ops.calls import Calls
 from gpupipe.ops.per_element import Job, PerElement
+from gpupipe.sources.aliasing import share_memory
 
 
 class Fetch(PerElement):
@@ -55,9 +56,9 @@ class _Fetches(Calls):
             # If it raises, fetching one at a time shows which element is bad, and saves the others.
             with suppress(Exception):
                 fetched = self._fetch_many(list(indices))
-                if isinstance(fetched, list) and len(fetched) == len(indices):
+                if isinstance(fetched, list) and len(fetched) == len(indices) and not share_memory(fetched):
                     return iter(fetched).__next__
-                # It collates its result, which cannot safely be taken apart.
+                # It collates its result, or may refill one array, whose values must be copied after each fetch.
                 self._fetch_many = None
         return map(self.function.__getitem__, indices).__next__
 

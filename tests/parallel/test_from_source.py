@@ -86,6 +86,55 @@ def test_getitems_is_passed_over_where_it_would_give_other_elements():
     assert listed(gp.Dataset.from_source(Collating(2)).batch(2)) == [([0, 1], {"square": [0, 1]})]
 
 
+class Refilling(Batched):
+    """Returns `wrap` of one of `count` arrays, which it fills with the index."""
+
+    def __init__(self, wrap, count=1):
+        super().__init__(12)
+        self.wrap, self.arrays = wrap, np.zeros((count, 16), np.int64)
+
+    def __getitem__(self, index):
+        array = self.arrays[index % len(self.arrays)]
+        array[:] = index
+        return self.wrap(array, index)
+
+    def __getitems__(self, indices):
+        self.fetched += indices
+        return [self[index] for index in indices]
+
+
+def refilled(container, key):
+    def wrap(array, index):
+        container[key] = index
+        return container
+
+    return wrap
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda array, index: array,
+        lambda array, index: (index, {"window": array[index : index + 4]}),
+        lambda array, index: pytest.importorskip("torch").from_numpy(array),
+        refilled({}, "index"),
+        refilled([0], 0),
+        lambda array, index, row=refilled([0], 0): [row(array, index)],  # noqa: B008
+    ],
+)
+def test_getitems_of_a_source_that_refills_keeps_each_elements_values(wrap, count):
+    expected = gp.Dataset.from_source(Refilling(wrap, count))
+    found = listed(gp.Dataset.from_source(Refilling(wrap, count)).batch(6).unbatch())
+    assert found == listed(expected) and len(set(map(str, found))) == 12
+
+
+def test_getitems_is_kept_where_elements_only_adjoin_or_overlap_themselves():
+    source = Refilling(lambda array, index: (array[:-1], array[1:], (), "text"), 12)
+    assert [batch[1][-1, 0] for batch in gp.Dataset.from_source(source).batch(4)] == [3, 7, 11]
+    assert source.fetched == list(range(12))
+
+
 def test_empty_and_unsuitable_sources():
     assert list(gp.Dataset.from_source([], 2, processes=True)) == []
     with pytest.raises(TypeError, match="from_generator"):
