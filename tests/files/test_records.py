@@ -1,4 +1,6 @@
+import bz2
 import gzip
+import lzma
 import os
 import zlib
 
@@ -51,6 +53,22 @@ def test_every_form_of_filenames(write, tmp_path):
         gp.TextLineDataset(3)
     with pytest.raises(ValueError, match="compression_type"):
         gp.TextLineDataset(path, "BZIP2")
+
+
+@pytest.mark.parametrize("reader", [gp.TextLineDataset, gp.TFRecordDataset])
+@pytest.mark.parametrize(
+    ("pack", "named"),
+    [
+        (zlib.compress, "'ZLIB'"),
+        (bz2.compress, "bzip2"),
+        (lzma.compress, "XZ"),
+        (lambda data: pytest.importorskip("zstandard").compress(data), "Zstandard"),
+        (lambda data: b"PK\3\4" + data, "ZIP archive"),
+    ],
+)
+def test_a_packed_file_is_named_and_not_read_as_records(write, reader, pack, named):
+    with pytest.raises(gp.DataLossError, match=named):
+        listed(reader(write(pack(b"one line\nand another\n"))))
 
 
 def test_a_corrupt_record_is_one_error(write, block):

@@ -1,6 +1,7 @@
 """How each format lays out its records."""
 
 import codecs
+import re
 
 import numpy as np
 
@@ -12,8 +13,21 @@ from gpupipe.sources.records.streams import Damage
 MAX_RECORD_BYTES = 1 << 30
 MAX_LINE_BYTES = 1 << 26
 _MOST_RECORDS = 1 << 15
-_GZIP_MAGIC = b"\x1f\x8b\x08"
-_LOOKS_GZIPPED = "the file is compressed; pass compression_type='GZIP'"
+# How files start that would otherwise be read as lines of noise.
+_PACKED = {
+    rb"\x1f\x8b\x08": "is compressed; pass compression_type='GZIP'",
+    rb"\x78\x9c": "is compressed; pass compression_type='ZLIB'",
+    rb"\x28\xb5\x2f\xfd": "is compressed with Zstandard; decompress it first",
+    rb"\xfd7zXZ\x00": "is compressed with XZ; decompress it first",
+    rb"BZh[1-9]1AY&SY": "is compressed with bzip2; decompress it first",
+    rb"PK\x03\x04": "is a ZIP archive, such as a spreadsheet; extract or export its data first",
+}
+
+
+def _refuse_packed(head: bytes) -> None:
+    for start, problem in _PACKED.items():
+        if re.match(start, head):
+            raise Damage(f"the file {problem}")
 
 
 def _room(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -38,15 +52,16 @@ class TFRecord(RecordSource):
         count, fault = kernels.split_tfrecords(block, MAX_RECORD_BYTES, offsets, ends)
         if count:
             return _found(block, offsets, ends, count)
-        head = block[:8].tobytes()
-        length = int.from_bytes(head, "little")
+        head = block[: kernels.HEADER_BYTES].tobytes()
+        length = int.from_bytes(head[:8], "little")
         if fault == kernels.BAD_CONTENTS:
             raise Damage("the record fails its checksum", kernels.HEADER_BYTES + length + kernels.FOOTER_BYTES)
         if fault == kernels.TOO_LONG:
             raise Damage(f"the record claims {length} bytes, and the limit is {MAX_RECORD_BYTES}")
         if fault == kernels.BAD_LENGTH:
+            _refuse_packed(head)
             causes = "the file is damaged, is not a TFRecord file, or needs another compression_type"
-            raise Damage(_LOOKS_GZIPPED if head.startswith(_GZIP_MAGIC) else f"the length fails its checksum: {causes}")
+            raise Damage(f"the length fails its checksum: {causes}")
         if final:
             raise Damage(f"the file is truncated: it ends {len(block)} bytes into the record")
         return None
@@ -56,8 +71,7 @@ class TextLine(RecordSource):
     """The style is the byte that ends a line."""
 
     def begin(self, head: bytes, size: int | None) -> tuple[int, int]:
-        if head.startswith(_GZIP_MAGIC):
-            raise Damage(_LOOKS_GZIPPED)
+        _refuse_packed(head)
         if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
             raise Damage("the file is UTF-16 or UTF-32; save it as UTF-8")
         # Beside line feeds a lone CR is data: splitting there would put parallel files out of step.
