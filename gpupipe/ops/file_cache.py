@@ -1,6 +1,7 @@
 """`cache(path)` and `snapshot`: a saved dataset that the first whole pass writes and later passes read."""
 
 import errno
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -23,7 +24,8 @@ from gpupipe.storage.datasets.generations import MANIFEST, Generations
 from gpupipe.storage.datasets.reader import SavedDataset, open_dataset
 from gpupipe.storage.datasets.writer import DatasetWriter
 from gpupipe.storage.fingerprint.digest import identify
-from gpupipe.storage.fingerprint.identity import Identity
+from gpupipe.storage.fingerprint.identity import Identity, reads_in
+from gpupipe.storage.fingerprint.watch import Watch, inherit, unwatched
 from gpupipe.storage.manifest import read_manifest
 
 
@@ -35,6 +37,8 @@ class Memo:
         self.written = written
         self.identity: Identity | None = None
         self.saved: SavedDataset | None = None
+        # Files that may or may not be stale. Only a state that was reading them goes on with them.
+        self.unproven: SavedDataset | None = None
         self.served: Node | None = None
         # What `reader_func` is given, once there are files. States refer to these by their place.
         self.shards = Objects([])
@@ -85,9 +89,14 @@ class FileCache(Node):
     def stored(self) -> SavedDataset | None:
         """The finished cache, if it is this pipeline's."""
         if self.memo.saved is None and Path(self.path).is_dir():
-            self.memo.saved = self._open_files()
+            found = self._open_files()
+            if found is None or self.identity.is_proven_by(found.manifest["fingerprint"]):
+                self.memo.saved, self.memo.unproven = found, None
+            else:
+                self.memo.unproven = found
         return self.memo.saved
 
+    @unwatched()
     def _open_files(self) -> SavedDataset | None:
         try:
             manifest = read_manifest(self.folder / MANIFEST, "dataset")
@@ -101,7 +110,8 @@ class FileCache(Node):
             saved = open_dataset(str(self.folder)) if identity.matches(manifest["fingerprint"]) else None
         except DataLossError:
             return None  # it can be made again
-        return saved if saved is not None and identity.matches(saved.manifest.get("fingerprint")) else None
+        # Another writer may have replaced the files meanwhile.
+        return saved if saved is not None and saved.manifest.get("fingerprint") == manifest["fingerprint"] else None
 
     def served(self, saved: SavedDataset) -> Node:
         if self.reader_func is not None:
@@ -113,7 +123,7 @@ class FileCache(Node):
     def tables(self) -> Sequence[Column]:
         if self.reader_func is None:
             return ()
-        if not self.memo.shards.items and (saved := self.stored()):
+        if not self.memo.shards.items and (saved := self.stored() or self.memo.unproven):
             self.memo.shards.items = shard_datasets(saved)
         return (self.memo.shards,)
 
@@ -125,6 +135,8 @@ class FileCache(Node):
 
     def open(self, context: Context, state: State) -> Cursor:
         saved = None if "input" in state else self.stored()
+        if saved is None and self.memo.unproven and self.memo.unproven.digest == state.get("digest"):
+            saved = self.memo.saved = self.memo.unproven
         if saved is not None and state.get("digest", saved.digest) == saved.digest:
             return _ServingCursor(self, saved, context, state)
         if "digest" in state and not self._repeats(context):
@@ -159,6 +171,7 @@ class _ServingCursor(Cursor):
     def __init__(self, node: FileCache, saved: SavedDataset, context: Context, state: State) -> None:
         self._digest = saved.digest
         self._position: int = state.get("position", 0)
+        inherit(lambda: reads_in(saved.manifest["fingerprint"]))
         root = node.served(saved)
         if node.scope is None:
             self._input = root.open(context, {"position": self._position})
@@ -183,24 +196,39 @@ class _FillingCursor(Cursor):
     def __init__(self, node: FileCache, context: Context, state: State) -> None:
         self._node = node
         frozen = context.frozen(stream for before in walk(node.source) for stream in before.streams)
-        self._input = Reader(node.source, frozen, state.get("input", {}), loaded=True)
         self._position: int = state.get("position", 0) if "input" in state else 0
         # Where the cache that a state was reading is gone, the elements before this one are made again.
         self._resume_at: int = state.get("resume_at" if "input" in state else "position", 0)
         self._may_write = not (self._position or context.trial or node.source.cardinality == INFINITE_CARDINALITY)
         self._shard_ids = ShardIds(node.shard_func)
         self._writer: DatasetWriter | None = None
-        self._cleanup = ExitStack()
+        self._watch = Watch()
+        with ExitStack() as cleanup, self._watch:
+            # From now, because opening the input may read files already.
+            if self._may_write:
+                cleanup.enter_context(self._watch.running())
+            self._input = Reader(node.source, frozen, state.get("input", {}), loaded=True)
+            self._cleanup = cleanup.pop_all()
 
+    @unwatched()
     def _begin(self) -> None:
         self._may_write = False
         # Anew, because what the functions capture may have changed since an earlier pass gave up.
         self._identity = self._node.identify()
+        self._watch.covered = self._identity.covered
         self._generations = Generations(self._node.folder)
         if self._generations.lock.acquire(wait=False):
             self._cleanup.callback(self._generations.release)
             if self._node.stored() is None:
                 self._writer = DatasetWriter(self._generations.begin(), self._node.compression)
+                if self._node.memo.unproven and self._identity.blind_spot:
+                    warnings.warn(
+                        f"{self._node.folder} is filled again, because files read through {self._identity.blind_spot} "
+                        "could have changed without a sign; to reuse it, pass a version= that changes when they do",
+                        stacklevel=1,
+                    )
+        if self._writer is None:
+            self._stop_writing()
 
     def read(self, max_rows: int) -> Chunk | None:
         try:
@@ -214,24 +242,35 @@ class _FillingCursor(Cursor):
             raise
 
     def _pass_on(self, max_rows: int) -> Chunk | None:
-        chunk = self._input.read(max_rows)
-        self._position += 0 if chunk is None else chunk.rows
         writer = self._writer
+        with self._watch:
+            chunk = self._input.read(max_rows)
+        self._position += 0 if chunk is None else chunk.rows
+        if writer is None:
+            return chunk
         # An error's cause may pass, and a cache without that element would hide it for good.
-        if writer is None or (chunk is not None and chunk.error) or not self._generations.lock.held:
+        if (chunk is not None and chunk.error) or not self._generations.lock.held:
             self._stop_writing()
             return chunk
         if chunk is not None:
-            writer.append(chunk, self._shard_ids(chunk, writer.rows))
+            with self._watch:
+                shards = self._shard_ids(chunk, writer.rows)
+            writer.append(chunk, shards)
         if chunk is None or writer.rows == self._node.source.cardinality:
-            self._generations.commit(writer.folder, {**writer.finish(), "fingerprint": self._identity.record()})
-            self._node.memo.saved = open_dataset(str(self._generations.folder))
+            self._commit(writer)
             self._stop_writing()
         return chunk
 
+    @unwatched()
+    def _commit(self, writer: DatasetWriter) -> None:
+        record, memo = self._identity.record(self._watch.reads()), self._node.memo
+        self._generations.commit(writer.folder, {**writer.finish(), "fingerprint": record})
+        memo.saved, memo.unproven, memo.shards.items = open_dataset(str(self._generations.folder)), None, []
+
     def _stop_writing(self) -> None:
         self._writer = None
-        self._cleanup.close()
+        with unwatched():
+            self._cleanup.close()
 
     def state(self) -> State:
         return {"input": self._input.state(), "position": self._position, "resume_at": self._resume_at}

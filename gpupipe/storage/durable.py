@@ -12,6 +12,7 @@ from gpupipe.storage import filesystem
 
 # Written data is sent to the disk in steps of this size, while more is being prepared.
 _SYNC_STEP_BYTES = 8 << 20
+SYNC_THREAD = "gpupipe-sync"
 _holders: dict[Path, tuple[int, int]] = {}
 
 
@@ -90,7 +91,7 @@ class Syncer:
         self._unsynced[path] = self._unsynced.get(path, 0) + size
         if self._unsynced[path] >= _SYNC_STEP_BYTES and not (self._thread and self._thread.is_alive()):
             self._unsynced[path] = 0
-            self._thread = threading.Thread(target=self._sync, args=(path,), name="gpupipe-sync", daemon=True)
+            self._thread = threading.Thread(target=self._sync, args=(path,), name=SYNC_THREAD, daemon=True)
             self._thread.start()
 
     def _sync(self, path: Path) -> None:

@@ -1,5 +1,6 @@
 """A digest of everything that decides a pipeline's elements, the same in every process."""
 
+import functools
 import importlib
 import os
 import types
@@ -16,7 +17,9 @@ from gpupipe.core.random import Stream
 from gpupipe.core.values import NestedDataset
 from gpupipe.storage import filesystem
 from gpupipe.storage.fingerprint import user_code
-from gpupipe.storage.fingerprint.identity import Identity, stamp_of
+from gpupipe.storage.fingerprint.identity import Identity
+from gpupipe.storage.fingerprint.readers import Clues
+from gpupipe.storage.fingerprint.watch import stamp_of
 from gpupipe.storage.forms import byte_pieces, join_texts
 from gpupipe.storage.libraries import as_array, library_of
 
@@ -44,7 +47,9 @@ def identify(root: Node, version: Any = None, lenient: bool = False) -> Identity
             reader.add_environment()
     except RecursionError:
         raise ValueError("the pipeline refers to values that are nested too deeply to fingerprint") from None
-    return Identity(reader.hasher.hexdigest(), reader.files)
+    clues, digest = reader.clues, reader.hasher.hexdigest()
+    clues.names |= reader.names
+    return Identity(digest, reader.files, reader.covered, clues.may_read_others, clues.blind_spot, version is not None)
 
 
 class _Fingerprinter:
@@ -52,12 +57,14 @@ class _Fingerprinter:
         self._lenient = lenient
         self.hasher = xxhash.xxh3_128()
         self.files: dict[str, str] = {}
+        self.covered: set[str] = set()
+        self.clues = Clues()
         # Keeps each value alive, so that its id is not used again.
         self._seen: dict[int, tuple[int, Any]] = {}
         self._trail: list[str] = []
         # The user's modules, and every name by which the user's code could take something from one.
         self._modules: dict[str, types.ModuleType] = {}
-        self._names: set[str] = set()
+        self.names: set[str] = set()
         self._in_source = False
 
     def _put(self, *words: object) -> None:
@@ -83,7 +90,7 @@ class _Fingerprinter:
             self.hasher.update(value.encode("utf-8", "surrogatepass") if kind is str else value)
             self._note_files([value])
             if kind is str and value.isidentifier() and not self._in_source:
-                self._names.add(value)
+                self.names.add(value)
         elif kind is tuple:
             self._sequence(value)
         elif kind in (set, frozenset):
@@ -146,11 +153,17 @@ class _Fingerprinter:
     def _note_files(self, texts: Iterable[Any]) -> None:
         for text in texts:
             marks: Any = "./" if isinstance(text, str) else b"./"
-            if len(text) < _LONGEST_PATH and (marks[0] in text or marks[1] in text) and (stamp := stamp_of(text)):
+            if len(text) >= _LONGEST_PATH or not (marks[0] in text or marks[1] in text):
+                continue
+            if stamp := stamp_of(text):
+                self.clues.holds_paths = True
                 if self._in_source or len(self.files) >= _MOST_NOTED_FILES:  # inputs, for certain
                     self._put(stamp)
+                    self.covered.add(os.fsdecode(text))
                 else:
                     self.files[os.path.abspath(os.fsdecode(text))] = stamp
+            elif not (self._in_source and self.clues.holds_fragments):  # a source may have millions
+                self.clues.note_text(text if isinstance(text, str) else text.decode(errors="replace"))
 
     def _array(self, value: Any) -> None:
         if isinstance(value, np.ma.MaskedArray):
@@ -180,20 +193,40 @@ class _Fingerprinter:
         parameters = node.parameters(without=("tuning",))
         paths = parameters.pop("paths", None) or getattr(node, "paths", ())
         self._put(paths, filesystem.for_each(filesystem.stamp, paths))
+        self._note_node(node, paths)
         outer, self._in_source = self._in_source, not node.inputs and bool(node.tables)
         for name, value in parameters.items():
             self._add_named(name, value)
         self._in_source = outer
         self._trail.pop()
 
+    def _note_node(self, node: Node, paths: Sequence[str]) -> None:
+        self.covered.update(paths)
+        if hasattr(node, "paths"):
+            # It either lists files, or reads records, which may hold paths, from files that its input may name.
+            self.clues.holds_paths |= bool(node.tables)
+            self.clues.holds_fragments |= not node.tables
+            self.clues.names |= {node.op} if node.inputs else set()
+        if getattr(node, "processes", False):
+            self.clues.elsewhere = "processes=True"
+        elif node.op == "DataServiceDataset":
+            self.clues.elsewhere = "distribute"
+        elif hasattr(node, "shelf") and node.is_stored():
+            self.clues.elsewhere = "a cache() that was filled earlier"
+
+    def _library(self, module: str | None, name: str = "") -> str:
+        """The version of a library that the code uses."""
+        self.clues.names |= {(module or "").partition(".")[0], name}
+        return user_code.library_version(module)
+
     def _function(self, function: types.FunctionType) -> None:
         code = function.__code__
         if user_code.is_library_file(code.co_filename):
             module = function.__globals__.get("__name__")
-            self._put(module, code.co_qualname, user_code.library_version(module))
+            self._put(module, code.co_qualname, self._library(module, function.__name__))
             self.add(code)
         else:
-            self._names |= user_code.names_in(code)
+            self.names |= user_code.names_in(code)
             self.add(code)
             for name in user_code.globals_in(code):
                 if name in function.__globals__:
@@ -208,7 +241,7 @@ class _Fingerprinter:
                     self._add_named(name, cell.cell_contents)
 
     def _module(self, module: types.ModuleType) -> None:
-        self._put("module", module.__name__, user_code.library_version(module.__name__))
+        self._put("module", module.__name__, self._library(module.__name__))
         if not user_code.is_library_module(module.__name__):
             self._modules[module.__name__] = module
 
@@ -216,7 +249,7 @@ class _Fingerprinter:
         """Last, because a module may be handed to any function: what counts is each member that anything names."""
         done: set[tuple[str, str]] = set()
         while (
-            due := {(key, name) for key, each in self._modules.items() for name in self._names & vars(each).keys()}
+            due := {(key, name) for key, each in self._modules.items() for name in self.names & vars(each).keys()}
             - done
         ):
             done |= due
@@ -226,13 +259,15 @@ class _Fingerprinter:
 
     def add_environment(self) -> None:
         """If the user's code reads the environment: each variable that is set and that anything names."""
-        if self._names & {"environ", "getenv"}:
-            self._put([(name, os.environ[name]) for name in sorted(self._names & os.environ.keys())])
+        if self.names & {"environ", "getenv"}:
+            self._put([(name, os.environ[name]) for name in sorted(self.names & os.environ.keys())])
 
     def _class(self, kind: type) -> None:
         self._put("class", kind.__name__)
         if user_code.is_library_module(kind.__module__) or kind.__flags__ & _BUILT_IN_C:
-            self._put(kind.__module__, user_code.library_version(kind.__module__))
+            # A source's files are stamped, so its class is no sign of others.
+            name = "" if issubclass(kind, Node) else kind.__name__
+            self._put(kind.__module__, self._library(kind.__module__, name))
             return
         self.add(kind.__bases__)
         for name, member in sorted(vars(kind).items()):
@@ -241,6 +276,8 @@ class _Fingerprinter:
 
     def _object(self, value: Any) -> None:
         parts = user_code.parts_of(value)
+        if isinstance(value, functools._lru_cache_wrapper) and value.cache_info().currsize:
+            self.clues.elsewhere = "a function that remembers earlier results"
         if parts is not None:
             self._add_all(parts)
         elif self._lenient:

@@ -18,7 +18,7 @@ import numpy as np
 
 
 @functools.cache
-def _library_folders() -> tuple[str, ...]:
+def library_folders() -> tuple[str, ...]:
     folders = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), *site.getsitepackages()]
     folders += [site.getusersitepackages(), *sys.modules["gpupipe"].__path__]
     return tuple(os.path.realpath(folder) + os.sep for folder in folders)
@@ -26,7 +26,7 @@ def _library_folders() -> tuple[str, ...]:
 
 @functools.cache
 def is_library_file(path: str) -> bool:
-    return path.startswith("<frozen ") or os.path.realpath(path).startswith(_library_folders())
+    return path.startswith("<frozen ") or os.path.realpath(path).startswith(library_folders())
 
 
 def is_library_module(name: str | None) -> bool:
