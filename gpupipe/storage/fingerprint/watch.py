@@ -6,7 +6,7 @@ import stat
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeAlias
 
 import xxhash
@@ -103,8 +103,22 @@ class Watch:
         return reads | {(FILE, path): stamp_of(path) for path in self._written.copy() if (FILE, path) in reads}
 
 
+def is_watched() -> bool:
+    return bool(_listening())
+
+
+@contextmanager
+def noting(wanted: bool) -> Iterator[Reads]:
+    """In a worker process: what the block reads, once it has ended, for the parent to `inherit`."""
+    reads: Reads = {}
+    watch = Watch()
+    with watch.running() if wanted else nullcontext(), watch:
+        yield reads
+    reads |= watch.reads()
+
+
 def inherit(reads: Callable[[], Reads]) -> None:
-    """A cache that is filled from another depends on what that one read."""
+    """Note what another cache, or a worker process, has read. `reads` is called only if anything is watching."""
     for watch in _listening():
         for key, stamp in reads().items():
             watch._reads.setdefault(key, stamp)
