@@ -4,17 +4,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
 
-import numpy as np
 import ray
 
 from gpupipe.core.chunk import Chunk
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import ALL_ROWS, Cursor, StagedCursor, State
 from gpupipe.core.node import Node
-from gpupipe.devices.joining import concatenate
 from gpupipe.distributed import shipping
 from gpupipe.distributed.cluster import Cluster
 from gpupipe.distributed.worker import WorkerCursor
+from gpupipe.ops.turns import in_turns
 
 # From the whole pipeline, the count of workers, one worker's index and the context, to what that worker opens.
 Share: TypeAlias = Callable[[Node, int, int, Context], tuple[Node, Context]]
@@ -51,11 +50,11 @@ class _TurnsCursor(StagedCursor):
                 ready.append(chunk)
         if not ready:
             return None
-        if len(ready) > 1 and any(chunk.error for chunk in ready):
+        if len(ready) > 1 and any(chunk.error or chunk.structure != ready[0].structure for chunk in ready):
             rounds, merged = 1, [chunk.slice(0, 1) for chunk in ready]
         else:
             rounds = min(chunk.rows for chunk in ready)
-            merged = [_in_turns([chunk.slice(0, rounds) for chunk in ready])]
+            merged = [in_turns(ready, rounds)]
         for index in self._order:
             self._workers[index].advance(rounds)
         return merged
@@ -66,8 +65,3 @@ class _TurnsCursor(StagedCursor):
     def close(self) -> None:
         for worker in self._workers:
             worker.close()
-
-
-def _in_turns(chunks: list[Chunk]) -> Chunk:
-    joined = concatenate(chunks)
-    return joined if len(chunks) == 1 else joined.take(np.arange(joined.rows).reshape(len(chunks), -1).T.ravel())

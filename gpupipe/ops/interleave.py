@@ -4,26 +4,23 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from gpupipe.core.chunk import Chunk
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, StagedCursor, State
-from gpupipe.core.errors import CheckpointError, with_position
+from gpupipe.core.errors import CheckpointError
 from gpupipe.core.node import UNKNOWN_SPEC, Node, tuning, walk
 from gpupipe.core.random import Stream
-from gpupipe.core.values import NestedDataset
-from gpupipe.devices.joining import concatenate
-from gpupipe.devices.loading import load
 from gpupipe.ops import expansion
-from gpupipe.ops.calls import calls
-from gpupipe.ops.prefetch import Prefetch
+from gpupipe.ops.inner import Opener, Run
 from gpupipe.ops.reader import Reader
-from gpupipe.sources.table import Table, copies_tables
+from gpupipe.ops.turns import in_turns, order_of_turns
 from gpupipe.tracing.purity import captured_datasets, impurity
 
 # What `cycle_length=None` means. tf.data uses the core count, which makes the order depend on the machine.
 DEFAULT_CYCLE_LENGTH = 16
+# A pure pass takes up to this many steps at once, because it notes the state of every open dataset before each lot.
+_MOST_STEPS = 64
+_SMALL_CHUNK_BYTES = 1 << 16
 
 
 class Interleave(Node):
@@ -33,6 +30,10 @@ class Interleave(Node):
     cycle_length: int = 1
     block_length: int = 1
     num_parallel_calls: int | None = tuning(default=None)
+
+    @property
+    def is_parallel(self) -> bool:
+        return self.num_parallel_calls not in (None, 1)
 
     @property
     def captured(self) -> Sequence[Node]:
@@ -65,77 +66,84 @@ class FlatMap(Interleave):
     pass
 
 
-class _Run:
-    """The dataset of one element. It is built again from the element on restore."""
-
-    def __init__(self, element: Chunk, position: int, cursor: StagedCursor) -> None:
-        self.element, self.position, self.cursor = element, position, cursor
-
-    def state(self) -> State:
-        return {"element": self.element, "position": self.position, "input": self.cursor.state()}
-
-
 class _InterleaveCursor(StagedCursor):
     def __init__(self, node: Interleave, context: Context, state: State) -> None:
         super().__init__(context.pure(node), state)
-        self._node, self._context = node, context
-        self._input = Reader(node.source, context, state.get("input", {}), ahead=True)
+        self._node = node
+        self._input = Reader(node.source, context, state.get("input", {}))
+        # Only whole cycles can be lifted.
+        self._input.together = node.cycle_length
         self._position: int = state.get("position", 0)
         self._turn: int = state.get("turn", 0)
         self._used: int = state.get("used", 0)
         self._input_ended = False
         self._liftable = not impurity(node.function, builds_datasets=True)
-        self._may_refill = not self._liftable
-        self._slots = [run and self._resume(run) for run in state.get("slots", [None] * node.cycle_length)]
-        # Opened early, so that they work in parallel. A failure waits here for its turn too.
-        self._next: deque[_Run | Chunk] = deque(
-            run if isinstance(run, Chunk) else self._resume(run) for run in state.get("next", ())
-        )
+        self._opener = Opener(node, context, self._liftable)
         self._sketches: dict[Any, Node | None] = {}
         self._rows_each = 0
         self._lift_from = 0
+        # What ended the pass after the staged elements, and the state just before it.
+        self._failure: tuple[Exception, State] | None = None
+        self._slots: list[Run | None] = [None] * node.cycle_length
+        # Opened early, so that they work in parallel. A failure waits here for its turn too.
+        self._next: deque[Run | Chunk] = deque()
+        try:
+            for slot, run in enumerate(state.get("slots", ())):
+                self._slots[slot] = run and self._resume(run)
+            self._next.extend(run if isinstance(run, Chunk) else self._resume(run) for run in state.get("next", ()))
+        except BaseException:
+            self.close()
+            raise
 
-    def _resume(self, state: State) -> _Run:
-        run = self._build(state["element"], state["position"], state["input"])
+    def _resume(self, state: State) -> Run:
+        run = self._opener.open(state["element"], state["position"], state["input"])
         if isinstance(run, Chunk):
             raise CheckpointError(f"{self._node.label}: an open dataset could not be built again") from run.error
         return run
 
-    def _build(self, element: Chunk, position: int, state: State) -> _Run | Chunk:
-        node = self._node
-        token = copies_tables.set(self._may_refill)
-        try:
-            dataset = calls(node.function, load(element.take(range(1))))()
-            if not isinstance(dataset, NestedDataset):
-                raise TypeError(f"{node.label}: the function must return a Dataset, not {type(dataset).__name__}")
-        except Exception as error:
-            return Chunk.failure(with_position(error, node.label, position))
-        finally:
-            copies_tables.reset(token)
-        stride, offset = node.lane
-        context = self._context.nested(node.scope, position * stride + offset, dataset.node)
-        planned = context.plan(dataset.node)
-        if node.num_parallel_calls in (None, 1) or isinstance(planned, Table):
-            return _Run(element, position, Reader(planned, context, state, ahead=node.cycle_length > 1))
-        # A prefetch's state has the form of a reader's, so either resumes the other.
-        cursor: Any = context.open(Prefetch(planned, 2 * node.block_length), state)
-        cursor.start()
-        return _Run(element, position, cursor)
+    def _peek_input(self, rows: int) -> Chunk | None:
+        cycle = self._node.cycle_length
+        return self._input.peek_beyond(-(-self._input.ample(rows) // cycle) * cycle if self._input.pure else 1, rows)
 
     def _open_next(self) -> bool:
-        element = None if self._input_ended else self._input.read(1)
+        element = None if self._input_ended else self._peek_input(1)
         if element is None:
             self._input_ended = True
             return False
-        self._next.append(element if element.error else self._build(element, self._position, {}))
+        self._input.advance(1)
+        self._next.append(element if element.error else self._opener.open(element, self._position, {}))
         self._position += 1
         return True
 
     def produce(self, max_rows: int) -> Sequence[Chunk] | None:
-        idle = not any(self._slots) and not self._next
-        if idle and self._liftable and self._position >= self._lift_from and (lifted := self._lifted(max_rows)):
+        if self._failure is not None:
+            raise self._failure[0]
+        if not self.pure:
+            return self._go_on(max_rows)
+        produced: list[Chunk] = []
+        for _ in range(_MOST_STEPS):
+            try:
+                chunks = self._go_on(max_rows)
+            except Exception as error:
+                if not produced:
+                    raise
+                self._failure = error, {**(self._mark or {}), "served": sum(chunk.rows for chunk in produced)}
+                break
+            if chunks is None:
+                return produced or None
+            for chunk in chunks:
+                produced.append(chunk)
+                max_rows -= chunk.rows
+            # A large chunk repays a state of its own, and several would take much memory.
+            if max_rows <= 0 or (chunks and chunk.rows * chunk.row_bytes >= _SMALL_CHUNK_BYTES):
+                break
+        return produced
+
+    def _go_on(self, max_rows: int) -> Sequence[Chunk] | None:
+        idle = self._liftable and not self._next and not any(self._slots)
+        if idle and self._position >= self._lift_from and (lifted := self._lifted(max_rows)):
             return lifted if lifted[0].rows else ()
-        if self._node.num_parallel_calls not in (None, 1):
+        if self._node.is_parallel:
             while len(self._next) < self._slots.count(None) and self._open_next():
                 pass
         run = self._slots[self._turn]
@@ -155,7 +163,7 @@ class _InterleaveCursor(StagedCursor):
     def _next_turn(self) -> None:
         self._turn, self._used = (self._turn + 1) % len(self._slots), 0
 
-    def _step(self, run: _Run, max_rows: int) -> Sequence[Chunk]:
+    def _step(self, run: Run, max_rows: int) -> Sequence[Chunk]:
         left = self._node.block_length - self._used
         chunk = run.cursor.read(max_rows if len(self._slots) == 1 else min(max_rows, left))
         if chunk is None:
@@ -174,30 +182,28 @@ class _InterleaveCursor(StagedCursor):
         block = self._node.block_length
         if self._used or len(self._slots) == 1 or (None in self._slots and (self._next or not self._input_ended)):
             return ()
-        cursors = [run.cursor for run in (*self._slots[self._turn :], *self._slots[: self._turn]) if run]
-        # Impure datasets that run on this thread could tell that they were not read in turns.
-        if any(isinstance(cursor, Reader) and not cursor.pure for cursor in cursors):
+        runs = [run for run in (*self._slots[self._turn :], *self._slots[: self._turn]) if run]
+        if any(run.keeps_turns for run in runs):
             return ()
-        rows = -(-max_rows // (len(cursors) * block)) * block if self.pure else max_rows // len(cursors)
-        parts = []
-        for cursor in cursors:
+        rows = -(-max_rows // (len(runs) * block)) * block if self.pure else max_rows // len(runs)
+        parts: list[Chunk] = []
+        for run in runs:
             rows -= rows % block
-            part = cursor.peek(rows) if rows else None
-            if part is None or part.error or part.rows < block:
+            part = run.cursor.peek(rows) if rows else None
+            if part is None or part.error or part.rows < block or (parts and part.structure != parts[0].structure):
                 return ()
             parts.append(part)
             rows = part.rows
         rows -= rows % block
-        for cursor in cursors:
-            cursor.advance(rows)
-        joined = concatenate([part.slice(0, rows) for part in parts])
-        return (joined if rows == block else joined.take(_in_turns(1, len(parts), rows, block)),)
+        for run in runs:
+            run.cursor.advance(rows)
+        return (in_turns(parts, rows, block),)
 
     def _lifted(self, max_rows: int) -> list[Chunk]:
         """The datasets of a whole chunk of elements, if the function can be lifted; one chunk, perhaps empty."""
         cycle, block = self._node.cycle_length, self._node.block_length
         rounds = -(-max_rows // (self._rows_each * cycle)) if self._rows_each and self._input.pure else 1
-        chunk = self._input.peek(rounds * cycle if self._input.pure else 1)
+        chunk = self._peek_input(rounds * cycle if self._input.pure else 1)
         if chunk is None or chunk.error or chunk.rows < cycle:
             return []
         key = chunk.structure, expansion.are_windows(chunk)
@@ -219,10 +225,12 @@ class _InterleaveCursor(StagedCursor):
         self._position += count
         self._rows_each = flat.rows // count or 1
         if cycle > 1 and flat.rows:
-            flat = flat.take(_in_turns(count // cycle, cycle, int(lengths[0]), block))
+            flat = flat.take(order_of_turns(count // cycle, cycle, int(lengths[0]), block))
         return [flat]
 
     def progress(self) -> State:
+        if self._failure is not None:
+            return self._failure[1]
         return {
             "input": self._input.state(),
             "position": self._position,
@@ -234,14 +242,6 @@ class _InterleaveCursor(StagedCursor):
 
     def close(self) -> None:
         for run in (*self._slots, *self._next):
-            if isinstance(run, _Run):
+            if isinstance(run, Run):
                 run.cursor.close()
         self._input.close()
-
-
-def _in_turns(groups: int, cycle: int, length: int, block: int) -> np.ndarray:
-    """The order in which to read `groups` lots of `cycle` datasets of one `length`, given end to end."""
-    rows = np.arange(groups * cycle * length).reshape(groups, cycle, length)
-    whole = length - length % block
-    blocks = rows[:, :, :whole].reshape(groups, cycle, whole // block, block).transpose(0, 2, 1, 3)
-    return np.hstack([blocks.reshape(groups, -1), rows[:, :, whole:].reshape(groups, -1)]).ravel()

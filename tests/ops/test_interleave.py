@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 import gpupipe as gp
+from gpupipe.core.node import Node
+from gpupipe.devices.cpu import memory
 from tests.properties.steps import opaque
-from tests.support import assert_resumes, listed, outcomes
+from tests.support import assert_resumes, assert_same, listed, outcomes
 
 Dataset = gp.Dataset
 
@@ -108,3 +110,63 @@ def test_a_function_may_refill_one_array():
     numbers = Dataset.range(3)
     assert listed(numbers.flat_map(lambda x: Dataset.from_tensors(refill(x))).batch(3)) == [[[0, 0], [1, 1], [2, 2]]]
     assert listed(numbers.interleave(lambda x: Dataset.from_tensor_slices(refill(x)), 3)) == [0, 1, 2, 0, 1, 2]
+
+
+def test_datasets_of_different_structures_are_read_in_turns():
+    dataset = Dataset.range(2).interleave(lambda x: Dataset.range(3).enumerate() if x else Dataset.range(3), 2)
+    assert listed(dataset) == [0, (0, 0), 1, (1, 1), 2, (2, 2)]
+
+
+def test_an_error_that_ends_the_pass_comes_after_the_elements_before_it():
+    class Broken(Node):
+        def open(self, context, state):
+            raise OSError("unreadable")
+
+    parts = Dataset.from_tensor_slices([Dataset.range(2)] * 30 + [Dataset(Broken())])
+    iterator = iter(parts.flat_map(lambda each: each))
+    assert outcomes(iterator, 59) == [0, 1] * 29 + [0]
+    resumed = iter(parts.flat_map(lambda each: each))
+    resumed.load_state_dict(iterator.state_dict())
+    assert outcomes(iterator, 2) == outcomes(resumed, 2) == [1, "OSError"]
+
+
+GROUPS = np.arange(16 * 16 * 8192, dtype=np.float32).reshape(16, 16, 8192)
+
+
+def add_in_place(group):
+    group += 1
+    return Dataset.from_tensor_slices(group)
+
+
+def add_in_place_later(group):
+    return Dataset.range(16).map(lambda row: np.add(group[row], 1, group[row]))
+
+
+@pytest.mark.parametrize("function", [add_in_place, add_in_place_later])
+def test_a_function_may_write_to_a_wide_element(function):
+    source = GROUPS[:2].copy()
+    assert_same(np.array(list(Dataset.from_tensor_slices(source).flat_map(function))), source.reshape(32, -1) + 1)
+    assert_same(source, GROUPS[:2])
+
+
+GROUPED = Dataset.from_tensor_slices(GROUPS)
+ROWS = Dataset.from_tensor_slices(GROUPS.reshape(256, -1))
+WIDE = {
+    "lifted": lambda: GROUPED.interleave(Dataset.from_tensor_slices, 4, num_parallel_calls=2),
+    "shards in parallel": lambda: Dataset.range(4).interleave(lambda i: ROWS.shard(4, i), 4, num_parallel_calls=2),
+}
+
+
+@pytest.mark.parametrize("case", WIDE)
+def test_wide_elements_are_copied_once(case, monkeypatch):
+    sizes, empty = [], memory.empty
+
+    def counting(shape, dtype):
+        array = empty(shape, dtype)
+        sizes.append(array.nbytes)
+        return array
+
+    monkeypatch.setattr(memory, "empty", counting)
+    rows = np.concatenate(list(WIDE[case]().batch(24)))
+    assert GROUPS.nbytes <= sum(sizes) < 1.01 * GROUPS.nbytes
+    assert_same(rows[rows[:, 0].argsort()], GROUPS.reshape(256, -1))
