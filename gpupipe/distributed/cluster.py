@@ -1,5 +1,6 @@
 """Connecting to Ray, or starting one that stays on this machine."""
 
+import ipaddress
 import logging
 import os
 import signal
@@ -13,6 +14,7 @@ from unittest import mock
 import ray
 
 _LOOPBACK = ("127.0.0.1:", "localhost:")
+_CHECKED_VERSION = "2.61"
 _lock = threading.Lock()
 _latest: "Cluster | None" = None
 
@@ -72,8 +74,8 @@ def start_local(**options: Any) -> None:
     """Start a Ray that listens on loopback alone and contacts nothing else. It ends with this process."""
     with (
         _loopback_only(),
-        # Even with the dashboard and usage reports off, this process asks three clouds' metadata services.
-        mock.patch("ray._private.node.Node.start_api_server"),
+        # No setting keeps this process from starting, and it asks three clouds' metadata services.
+        _overridden("ray._private.node.Node.start_api_server", lambda *_, **__: None),
         # So that workers can import whatever this program can.
         mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(map(os.path.abspath, sys.path))),
     ):
@@ -86,9 +88,29 @@ def _loopback_only() -> Iterator[None]:
     """By default Ray swaps a loopback address for the one that routes to a public DNS server, and listens on all."""
     with (
         mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"),
-        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        # Ray reads that variable only as it is imported, which the program may have done already.
+        _overridden("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
     ):
+        if not ipaddress.ip_address(address := ray.util.get_node_ip_address()).is_loopback:
+            raise _cannot_confine(f"it would listen on {address}")
         yield
+
+
+@contextmanager
+def _overridden(name: str, value: Any) -> Iterator[None]:
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(mock.patch(name, value))
+        except (AttributeError, ImportError) as error:
+            raise _cannot_confine(f"it has no {name}") from error
+        yield
+
+
+def _cannot_confine(reason: str) -> RuntimeError:
+    return RuntimeError(
+        f"distribute: Ray {ray.__version__} cannot be kept to this machine ({reason}), so it was not started; "
+        f"install ray=={_CHECKED_VERSION}.*, or call ray.init() yourself first, with settings that suit your network"
+    )
 
 
 def _init(**options: Any) -> None:
