@@ -8,7 +8,7 @@ from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, State
 from gpupipe.core.node import Node, walk
 from gpupipe.distributed.cluster import Cluster
-from gpupipe.distributed.shipping import CallSize
+from gpupipe.distributed.shipping import call_stride
 from gpupipe.distributed.tasks import Tasks, steps_ending_at
 from gpupipe.distributed.turns import Turns
 from gpupipe.ops.batch import Batch
@@ -60,7 +60,7 @@ class Layout:
             chain = first.replace(source=self._divide(first.inputs[0], any_order))
             for step in rest:
                 chain = step.replace(source=chain)
-            return Tasks(chain, self.cluster, self.workers, CallSize())
+            return Tasks(chain, self.cluster, self.workers, call_stride())
         any_order = any_order and isinstance(node, _ANY_ORDER)
         if _has(node, _LOOKED_INTO) or (any_order and _has(node, Interleave) and not isinstance(node, Interleave)):
             return node.map_inputs(lambda before: self._divide(before, any_order))

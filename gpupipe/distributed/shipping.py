@@ -1,15 +1,11 @@
 """What goes through Ray's object store. Arrays go beside the pickle, and Ray copies each only once."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpupipe.core.chunk import Chunk
-from gpupipe.core.columns import Jagged
 from gpupipe.core.context import Context
-from gpupipe.devices.loading import load_on_host
 from gpupipe.devices.registry import CPU
 from gpupipe.ops.parallel import pickling
 from gpupipe.ops.parallel.tuning import Stride
@@ -56,27 +52,10 @@ def fresh(context: Context) -> Context:
     return replace(context, observe=None, _purity={})
 
 
-def portable(chunks: Sequence[Chunk]) -> list[Chunk]:
-    """Chunks that pickle to their own values and no more."""
-    return [Chunk.failure(pickling.portable(chunk.error)) if chunk.error else trimmed(chunk) for chunk in chunks]
-
-
-def trimmed(chunk: Chunk) -> Chunk:
-    columns = load_on_host(chunk).columns
-    return chunk.with_columns([each.trimmed() if isinstance(each, Jagged) else each for each in columns])
-
-
 def size_of(parcel: Parcel) -> int:
     return sum(map(len, parcel))
 
 
-class CallSize:
-    """How many rows make a call long enough to hide Ray's own cost, and small enough to hold several of."""
-
-    def __init__(self) -> None:
-        self._stride = Stride(_CALL_SECONDS, _CALL_ROWS)
-        self.rows = 1
-
-    def record(self, rows: int, seconds: float, size: float) -> None:
-        self._stride.record(rows, seconds)
-        self.rows = min(self._stride.rows, int(_CALL_BYTES * rows / (size + 1))) or 1
+def call_stride() -> Stride:
+    """Calls long enough to hide Ray's own cost, and small enough to hold several of."""
+    return Stride(_CALL_SECONDS, _CALL_ROWS, most_bytes=_CALL_BYTES)

@@ -19,8 +19,10 @@ from gpupipe.core.cursor import Cursor, StagedCursor, State
 from gpupipe.core.node import Node, tuning
 from gpupipe.distributed import shipping
 from gpupipe.distributed.cluster import Cluster
-from gpupipe.distributed.shipping import CallSize, Parcel
+from gpupipe.distributed.shipping import Parcel
 from gpupipe.ops.filter import Filter
+from gpupipe.ops.parallel.pickling import sendable
+from gpupipe.ops.parallel.tuning import Stride
 from gpupipe.ops.prefetch import Prefetch
 from gpupipe.ops.reader import Reader
 from gpupipe.ops.rowwise import Rowwise, Transform
@@ -55,7 +57,7 @@ class Tasks(Node):
     source: Node
     cluster: Cluster
     workers: int
-    size: CallSize
+    stride: Stride
 
     one_to_one = True
 
@@ -104,7 +106,7 @@ def _run_block(job: list[Any], block: Parcel, position: int, samples: int) -> tu
             results += (chunk,) if chunk.error else transform(chunk, start)
             start += chunk.rows
         chunks = results
-    return shipping.pack(shipping.portable(chunks), in_worker=True), time.perf_counter() - started
+    return shipping.pack(list(map(sendable, chunks)), in_worker=True), time.perf_counter() - started
 
 
 class _Sent(NamedTuple):
@@ -136,13 +138,13 @@ class _TasksCursor(StagedCursor):
 
     def _send_next(self) -> bool:
         before = self._place()
-        block = self._unsent.popleft() if self._unsent else self._input.read(self._node.size.rows)
+        block = self._unsent.popleft() if self._unsent else self._input.read(self._node.stride.rows)
         if block is None:
             return False
         if block.error:
             self._sent.append(_Sent(before, block, 0, None))
         else:
-            parcel = shipping.pack(shipping.trimmed(block), in_worker=False)
+            parcel = shipping.pack(sendable(block), in_worker=False)
             result = _run_block.remote([self._job], parcel, self._position, self._samples)
             self._sent.append(_Sent(before, block, shipping.size_of(parcel), result))
         self._position += block.rows
@@ -163,7 +165,8 @@ class _TasksCursor(StagedCursor):
         if sent.result is None:
             return (self._sent.popleft().block,)
         parcel, seconds = ray.get(sent.result)
-        self._node.size.record(sent.block.rows, seconds, max(sent.size, shipping.size_of(parcel)))
+        rows = sent.block.rows
+        self._node.stride.record(rows, seconds, max(sent.size, shipping.size_of(parcel)) / rows)
         self._sent.popleft()
         return shipping.unpack(parcel)
 

@@ -18,7 +18,7 @@ from gpupipe.core.errors import CheckpointError, DataLossError
 from gpupipe.core.node import walk
 from gpupipe.distributed import shipping
 from gpupipe.distributed.cluster import Cluster
-from gpupipe.distributed.shipping import CallSize, Parcel
+from gpupipe.distributed.shipping import Parcel
 from gpupipe.iteration.codec import StateCodec
 from gpupipe.ops.parallel import pickling
 from gpupipe.ops.reader import Reader
@@ -48,7 +48,7 @@ class _Worker:
     def open(self, job: Parcel, index: int, mark: Any, skip: int) -> None:
         """Leaves the work to `read`, which can report an error."""
         self._request = job, index, mark, skip
-        self._size = CallSize()
+        self._stride = shipping.call_stride()
         self._state_due = 0.0
 
     def _start(self) -> Reader:
@@ -75,12 +75,12 @@ class _Worker:
 
     def _fill(self, reader: Reader, chunks: list[Chunk]) -> bool:
         started, rows, size = time.perf_counter(), 0, 0.0
-        while rows < self._size.rows and time.perf_counter() < started + _REPLY_SECONDS:
-            if (chunk := reader.read(self._size.rows - rows)) is None:
+        while rows < self._stride.rows and time.perf_counter() < started + _REPLY_SECONDS:
+            if (chunk := reader.read(self._stride.rows - rows)) is None:
                 return True
-            chunks += shipping.portable([chunk])
+            chunks.append(pickling.sendable(chunk))
             rows, size = rows + chunk.rows, size + chunk.rows * chunk.row_bytes
-        self._size.record(rows, time.perf_counter() - started, size)
+        self._stride.record(rows, time.perf_counter() - started, size / (rows or 1))
         return False
 
     def _mark(self, reader: Reader) -> Any:
@@ -95,7 +95,7 @@ class _Worker:
     def close(self) -> None:
         if self._reader is not None:
             self._reader.close()
-        vars(self).pop("_reader", None)
+        self._reader = None
         self._request = self._codec = None  # type: ignore[assignment]
 
 

@@ -9,8 +9,6 @@ from typing import IO, Any
 
 import numpy as np
 
-from gpupipe.core.chunk import Chunk
-from gpupipe.core.columns import Jagged
 from gpupipe.devices.cpu import memory
 from gpupipe.ops.parallel.pickling import Frames, dumps, loads
 
@@ -75,8 +73,3 @@ class Channel:
     def close(self) -> None:
         self.connection.close()
         self.file.close()
-
-
-def compact(chunk: Chunk) -> Chunk:
-    """A loaded chunk without the values of other rows, which a slice may still refer to."""
-    return chunk.with_columns([each.trimmed() if isinstance(each, Jagged) else each for each in chunk.columns])

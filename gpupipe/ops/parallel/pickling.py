@@ -15,6 +15,10 @@ from typing import Any, TypeAlias
 import cloudpickle
 import numpy as np
 
+from gpupipe.core.chunk import Chunk
+from gpupipe.core.columns import Jagged
+from gpupipe.devices.loading import load_on_host
+
 # The pickle, then the contents of each array in it.
 Frames: TypeAlias = list[memoryview]
 
@@ -108,6 +112,14 @@ def _tensor(array: np.ndarray) -> Any:
 
 def _mapped(path: str, mode: Any, offset: int, size: int, shape: Any, dtype: Any, start: int, strides: Any) -> Any:
     return np.ndarray(shape, dtype, np.memmap(path, np.uint8, mode, offset, size), start, strides)
+
+
+def sendable(chunk: Chunk) -> Chunk:
+    """One that pickles to its own values, and not those of other rows that a slice still refers to."""
+    if chunk.error:
+        return Chunk.failure(portable(chunk.error))
+    columns = load_on_host(chunk).columns
+    return chunk.with_columns([each.trimmed() if isinstance(each, Jagged) else each for each in columns])
 
 
 def portable(error: BaseException) -> Any:

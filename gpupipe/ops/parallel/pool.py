@@ -62,8 +62,8 @@ class Pool:
             self._processes = WorkerProcesses(job, operation)
         # A process is kept busy by having its next task wait beside the one that it is running.
         self._lanes_each = 2 if processes else 1
-        self._stride = Stride(_PROCESS_TASK_SECONDS if processes else _THREAD_TASK_SECONDS, _MOST_TASK_ROWS)
-        self._row_bytes = 0.0
+        seconds = _PROCESS_TASK_SECONDS if processes else _THREAD_TASK_SECONDS
+        self._stride = Stride(seconds, _MOST_TASK_ROWS, most_bytes=CPU.chunk_bytes)
         self._workers = WorkerCount(count, count)
         if count == AUTOTUNE:
             most = cpu_count() if processes else max(cpu_count(), _MOST_TUNED_THREADS)
@@ -89,7 +89,7 @@ class Pool:
 
     @property
     def task_rows(self) -> int:
-        return min(self._stride.rows, int(CPU.chunk_bytes / (self._row_bytes + 1))) or 1
+        return self._stride.rows
 
     def submit(self, chunk: Chunk, position: int) -> Task:
         task = Task(chunk, position)
@@ -166,8 +166,8 @@ class Pool:
             with self.scope:
                 chunk, started = concatenate([task.chunk for task in group]), time.perf_counter()
                 results = lane.transform(chunk, group[0].position)
-            self._stride.record(chunk.rows, time.perf_counter() - started)
-            self._row_bytes = max(chunk.row_bytes, *[result.row_bytes for result in results])
+            row_bytes = max(each.row_bytes for each in (chunk, *results))
+            self._stride.record(chunk.rows, time.perf_counter() - started, row_bytes)
             with self._lock:
                 lane.busy = False
                 self._dispatch()

@@ -15,9 +15,8 @@ from contextlib import suppress
 from typing import IO
 
 from gpupipe.core.chunk import Chunk
-from gpupipe.devices.loading import load
-from gpupipe.ops.parallel.channel import Channel, compact, memory_file, write_frames
-from gpupipe.ops.parallel.pickling import dumps
+from gpupipe.ops.parallel.channel import Channel, memory_file, write_frames
+from gpupipe.ops.parallel.pickling import dumps, sendable
 from gpupipe.ops.parallel.worker import PRELOADABLE
 from gpupipe.ops.per_element import Job
 from gpupipe.ops.rowwise import Transform
@@ -157,7 +156,7 @@ class WorkerProcesses:
         return [functools.partial(self._call, worker, channel) for channel in worker.channels]
 
     def _call(self, worker: _Worker, channel: Channel, chunk: Chunk, position: int) -> Sequence[Chunk]:
-        message = compact(load(chunk)), position
+        message = sendable(chunk), position
         try:
             channel.send(message)
             outcome, libraries = channel.receive()

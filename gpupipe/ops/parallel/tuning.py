@@ -1,5 +1,6 @@
 """Sizes that are learnt while a pass runs. None of them changes what it yields."""
 
+import math
 import weakref
 
 # What all tuned buffers of a process may hold between them, beyond their smallest sizes.
@@ -22,16 +23,17 @@ class Allowance:
 
 
 class Stride:
-    """How many rows of a user's code take about `seconds`."""
+    """How many rows of a user's code take about `seconds`, and fit in `most_bytes`."""
 
-    def __init__(self, seconds: float, most: int, first: int = 1) -> None:
-        self._seconds, self._most = seconds, most
+    def __init__(self, seconds: float, most: int, first: int = 1, most_bytes: float = math.inf) -> None:
+        self._seconds, self._most, self._most_bytes = seconds, most, most_bytes
         self.rows = first
 
-    def record(self, rows: int, seconds: float) -> None:
-        fitting = self._seconds * rows / (seconds + 1e-9)
+    def record(self, rows: int, seconds: float, row_bytes: float = 0) -> None:
+        quick = self._seconds * rows / (seconds + 1e-9)
+        fitting = min(self._most, self._most_bytes / (row_bytes + 1))
         # One quick or slow call says little about the next.
-        self.rows = int(min(self._most, max(4 * rows, self.rows), max(fitting, self.rows / 2))) or 1
+        self.rows = int(min(fitting, max(4 * rows, self.rows), max(quick, self.rows / 2))) or 1
 
 
 def patient_stride() -> Stride:

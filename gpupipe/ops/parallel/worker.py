@@ -11,10 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from gpupipe.core.chunk import Chunk
-from gpupipe.devices.loading import load_on_host
-from gpupipe.ops.parallel.channel import Channel, compact, mapped_frames
-from gpupipe.ops.parallel.pickling import loads, portable
+from gpupipe.ops.parallel.channel import Channel, mapped_frames
+from gpupipe.ops.parallel.pickling import loads, portable, sendable
 from gpupipe.ops.rowwise import Transform
 
 # Slow to import and safe to fork. Once a worker has needed one, later workers are born with it.
@@ -74,7 +72,7 @@ def _answer(channel: Channel, transform: Transform | BaseException) -> None:
         chunk, position = channel.receive()
         if isinstance(transform, BaseException):
             raise transform
-        _reply(channel, list(map(_sendable, transform(chunk, position))))
+        _reply(channel, list(map(sendable, transform(chunk, position))))
     except ConnectionError:
         sys.exit()
     except BaseException as error:
@@ -86,7 +84,3 @@ def _reply(channel: Channel, outcome: Any) -> None:
     sys.stdout.flush()
     sys.stderr.flush()
     channel.send((outcome, [name for name in PRELOADABLE if name in sys.modules]))
-
-
-def _sendable(chunk: Chunk) -> Chunk:
-    return Chunk.failure(portable(chunk.error)) if chunk.error else compact(load_on_host(chunk))
