@@ -3,7 +3,7 @@
 import functools
 import operator
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,25 +16,35 @@ from gpupipe.core.errors import SpecError, with_position
 from gpupipe.core.nest import Structure
 from gpupipe.core.text import encode
 from gpupipe.core.values import as_value, owned
+from gpupipe.devices.loading import load_column
 from gpupipe.devices.registry import get_device
-from gpupipe.ops.slots import INT64, NUMBERS, Slot, column_of, slot_for
+from gpupipe.ops.collecting_loop import Kept, loop_for
+from gpupipe.ops.slots import INT64, NUMBERS, Anything, Numbers, Slot, column_of, slot_for
 
-# Why a run of elements stopped.
-_FULL, _MISFIT, _RAISED = range(3)
+_FIRST_LOOPS = {iterates: loop_for(None, (), iterates) for iterates in (False, True)}
 
 
 class Collector:
     """Values are copied as they come, because a function may refill and return one array.
 
     Elements must have the `declared` structure, else that of the first. Without `uniform`, another structure
-    starts another chunk, and checking is left to the caller.
+    starts another chunk, and checking is left to the caller. A source is a function that returns the next
+    element, or with `iterates` an iterator whose `__iter__` does nothing.
     """
 
-    def __init__(self, operation: str, device: str = HOST, declared: Structure = None, uniform: bool = True) -> None:
+    def __init__(
+        self,
+        operation: str,
+        device: str = HOST,
+        declared: Structure = None,
+        uniform: bool = True,
+        iterates: bool = False,
+    ) -> None:
         self._operation = operation
         self._device = device
         self._declared = declared is not None
         self._uniform = uniform
+        self._iterates = iterates
         self._expect(declared)
 
     def _expect(self, structure: Structure) -> None:
@@ -42,44 +52,49 @@ class Collector:
         self._structure = structure
         self._converters = [functools.partial(_convert, f"{self._operation}: {at}", self._declared) for at in labels]
         self._slots: list[Slot] | None = None
-        self._loop: Callable[..., tuple[int, int, Any]] = _first_element
+        self._loop = _FIRST_LOOPS[self._iterates]
 
-    def collect(self, pull: Callable[[], Any], positions: Sequence[int]) -> list[Chunk]:
-        """Call `pull` once for each position. Where it raises, the error takes the element's place."""
+    def _use(self, slots: list[Slot]) -> None:
+        self._slots = slots
+        self._builders = [slot.column for slot in slots]
+        self._loop = loop_for(self._structure, slots, self._iterates)
+
+    def collect(self, source: Any, positions: Sequence[int]) -> list[Chunk]:
+        """An element for each position. Where `source` raises, the error takes the element's place."""
         chunks: list[Chunk] = []
-        done = 0
-        while done < len(positions):
-            made, error = self.until_error(pull, len(positions) - done)
+        while positions:
+            made, rows, error = self.until_error(source, positions)
             chunks += made
-            for chunk in made:
-                done += chunk.rows
-            if error is not None:
-                chunks.append(Chunk.failure(with_position(error, self._operation, positions[done])))
-                done += 1
+            if error is None:
+                break
+            chunks.append(Chunk.failure(with_position(error, self._operation, positions[rows])))
+            positions = positions[rows + 1 :]
         return chunks
 
-    def until_error(self, pull: Callable[[], Any], count: int) -> tuple[list[Chunk], Exception | None]:
-        """The results of `count` calls, or of those before the first error, `StopIteration` included."""
+    def until_error(self, source: Any, positions: Sequence[int]) -> tuple[list[Chunk], int, Exception | None]:
+        """The chunks for `positions`, or up to an iterator's end or an error; their rows; and that error."""
         chunks: list[Chunk] = []
-        for slot in self._slots or ():
-            slot.items.clear()
-        rows, why, value = self._loop(pull, 0, count, count, self._slots)
-        while why == _MISFIT:
+        done, left = 0, len(positions)
+        kept, stop = self._loop(source, left, left, None)
+        while type(stop) is tuple:
             try:
-                leaves, structure = self._flatten(value)
-                if structure != self._structure:
-                    chunks += self._take(rows)
-                    rows, count = 0, count - rows
-                    self._expect(structure)
-                self._make_room(leaves, rows)
+                leaves, structure = self._flatten(*stop)
+                if not self._fits(leaves, structure):
+                    rows, full, kept = len(kept[0]), kept, ([],)
+                    chunks += self._chunks(full, positions[done:])
+                    done, left = done + rows, left - rows
+                    self._make_room(leaves, structure)
             except Exception as error:
-                why, value = _RAISED, error
+                stop = error
                 break
-            again = iter([self._structure.unflatten(leaves)]).__next__
-            rows, why, value = self._loop(again, rows, rows + 1, count, self._slots)
-            if why == _FULL and rows < count:
-                rows, why, value = self._loop(pull, rows, count, count, self._slots)
-        return chunks + self._take(rows), value
+            again = self._source_of([structure.unflatten(leaves)])
+            kept, stop = self._loop(again, 1, left, kept if kept[0] else None)
+            if stop is None:
+                kept, stop = self._loop(source, left - len(kept[0]), left, kept)
+        return chunks + self._chunks(kept, positions[done:] if done else positions), done + len(kept[0]), stop
+
+    def _source_of(self, elements: Sequence[Any]) -> Any:
+        return iter(elements) if self._iterates else iter(elements).__next__
 
     def _flatten(self, value: Any) -> tuple[list[Any], Structure]:
         if self._declared:
@@ -91,31 +106,57 @@ class Collector:
             raise structure_error(self._operation, self._structure, structure)
         return leaves, structure
 
-    def _make_room(self, leaves: list[Any], rows: int) -> None:
-        """Make the slots, which hold `rows` elements, fit these leaves too."""
-        if self._slots is None:
-            self._slots = list(map(slot_for, leaves, self._converters))
-            self._loop = _loop_for(self._structure, self._slots)
-        for index, (slot, leaf, convert) in enumerate(zip(self._slots, leaves, self._converters, strict=True)):
+    def _fits(self, leaves: list[Any], structure: Structure) -> bool:
+        if self._slots is None or structure != self._structure:
+            return False
+        fits = True
+        for slot, leaf, convert in zip(self._slots, leaves, self._converters, strict=True):
             if not slot.fits(leaf):
-                convert(leaf)  # a bad value is no reason to slow down the good ones
-                self._slots[index] = slot.widened(leaf, rows, convert)
-                self._loop = _loop_for(self._structure, self._slots)
+                convert(leaf)  # raises for a bad value, which is no reason to slow down the good ones
+                fits = False
+        return fits
 
-    def _take(self, rows: int) -> list[Chunk]:
-        return [self._chunk([slot.take(rows) for slot in self._slots or ()], rows)] if rows else []
+    def _make_room(self, leaves: list[Any], structure: Structure) -> None:
+        if structure != self._structure:
+            self._expect(structure)
+        if self._slots is None:
+            self._use(list(map(slot_for, leaves, self._converters)))
+        else:
+            each = zip(self._slots, leaves, self._converters, strict=True)
+            self._use([slot if slot.fits(leaf) else slot.widened(leaf, convert) for slot, leaf, convert in each])
 
-    def _chunk(self, columns: list[Column], rows: int) -> Chunk:
-        if self._device != HOST:
-            device, labels = get_device(self._device), nest.labels(self._structure)
-            columns = [device.admit(column, label, False) for column, label in zip(columns, labels, strict=True)]
-        return Chunk(self._structure, columns, rows)
+    def _chunks(self, kept: Kept, positions: Sequence[int]) -> list[Chunk]:
+        rows = len(kept[0])
+        if not rows:
+            return []
+        try:
+            columns = list(map(operator.call, self._builders, kept))
+        except OverflowError:
+            return self._with_wide_integers(kept, positions[:rows])
+        return [Chunk(self._structure, columns if self._device == HOST else self._admitted(columns), rows)]
+
+    def _with_wide_integers(self, kept: Kept, positions: Sequence[int]) -> list[Chunk]:
+        """Collect these elements again, converting or refusing each integer by itself."""
+        slots, values = list(self._slots or ()), []
+        for at, slot in enumerate(slots):
+            if type(slot) is Numbers and slot.a is int:
+                slots[at] = Anything(self._converters[at])
+                values.append(kept[at])
+            else:
+                values.append(list(load_column(slot.column(kept[at])).values_by_row()))
+        self._use(slots)
+        return self.collect(self._source_of(nest.unflatten_rows(self._structure, values, len(positions))), positions)
+
+    def _admitted(self, columns: list[Column]) -> list[Column]:
+        device, labels = get_device(self._device), nest.labels(self._structure)
+        return [device.admit(column, label, False) for column, label in zip(columns, labels, strict=True)]
 
     def one(self, value: Any) -> Chunk:
         """The chunk of a single element, without the cost of building a loop for more. Raises if it is bad."""
         leaves, structure = self._flatten(value)
         self._expect(structure)
-        return self._chunk([column_of([leaf]) for leaf in map(operator.call, self._converters, leaves)], 1)
+        columns = [column_of([leaf]) for leaf in map(operator.call, self._converters, leaves)]
+        return Chunk(structure, columns if self._device == HOST else self._admitted(columns), 1)
 
 
 def structure_error(operation: str, expected: Structure, found: Structure) -> SpecError:
@@ -176,64 +217,3 @@ def _is_array(value: Any) -> bool:
     if isinstance(value, np.generic | int | float | str):
         return False
     return is_device_array(value) or hasattr(value, "__dlpack__") or hasattr(value, "__array_interface__")
-
-
-def _first_element(pull: Callable[[], Any], row: int, stop: int, capacity: int, slots: Any) -> tuple[int, int, Any]:
-    try:
-        return row, _MISFIT, pull()
-    except Exception as error:
-        return row, _RAISED, error
-
-
-def _loop_for(structure: Structure, slots: list[Slot]) -> Callable[..., tuple[int, int, Any]]:
-    """A loop that stores elements `row` to `stop`, with no calls of ours while they fit the slots.
-
-    Only names go into its source; users' keys and types are passed as arguments.
-    """
-    constants: dict[str, Any] = {}
-    misfit = f"return row, {_MISFIT}, element"
-
-    def constant(value: Any) -> str:
-        constants[name := f"k{len(constants)}"] = value
-        return name
-
-    def unpack(part: Any, name: str) -> Iterator[str]:
-        if part is None:
-            yield f"if {name} is not None: {misfit}"
-        elif isinstance(part, int):
-            if name != f"v{part}":
-                yield f"v{part} = {name}"
-        else:
-            children = list(part.values() if isinstance(part, dict) else part)
-            names = [f"v{child}" if isinstance(child, int) else f"{name}_{at}" for at, child in enumerate(children)]
-            yield f"if type({name}) is not {constant(type(part))} or len({name}) != {len(part)}: {misfit}"
-            if isinstance(part, dict):
-                for key, child_name in zip(map(constant, part), names, strict=True):
-                    yield f"if {key} not in {name}: {misfit}"
-                    yield f"{child_name} = {name}[{key}]"
-            else:
-                yield f"[{', '.join(names)}] = {name}"
-            for child, child_name in zip(children, names, strict=True):
-                yield from unpack(child, child_name)
-
-    body = list(unpack(structure.unflatten(range(len(slots))), "element"))
-    body += [f"if not ({slot.test}): {misfit}".replace("#", str(at)) for at, slot in enumerate(slots)]
-    body += [slot.store.replace("#", str(at)) for at, slot in enumerate(slots)]
-    lines = [
-        f"def collect({''.join(name + ', ' for name in constants)}pull, row, stop, capacity, slots):",
-        *(f"    a{at}, b{at}, keep{at} = slots[{at}].operands(capacity)" for at in range(len(slots))),
-        "    try:",
-        "        for row in range(row, stop):",
-        *(f"            {line}" for line in ["element = pull()", *body]),
-        "    except Exception as error:",
-        f"        return row, {_RAISED}, error",
-        f"    return stop, {_FULL}, None",
-    ]
-    return functools.partial(_compile("\n".join(lines)), *constants.values())
-
-
-@functools.lru_cache(maxsize=256)
-def _compile(source: str) -> Callable[..., Any]:
-    scope: dict[str, Any] = {"ndarray": np.ndarray}
-    exec(compile(source, "<gpupipe collector>", "exec"), scope)
-    return scope["collect"]

@@ -1,7 +1,7 @@
-"""Where the `Collector` keeps one component of the elements that it has seen.
+"""How the `Collector` keeps one component of the elements that it has seen.
 
-A slot is made for the kind of value that came first. It gives the collector's loop a quick test for more
-of that kind and a statement that stores one; when another kind comes, it gives way to a wider slot.
+A slot is chosen for the kind of value that came first. It gives the collector's loop a quick test for more
+of that kind and a statement that adds one to a list; when another kind comes, it gives way to a wider slot.
 """
 
 import functools
@@ -21,6 +21,8 @@ from gpupipe.devices.registry import CPU, get_device
 
 NUMBERS = frozenset({float, bool, *(np.dtype(code).type for code in "?bhilqBHILQefdFD")})
 INT64 = range(-(1 << 63), 1 << 63)
+# The global names in the slots' source.
+SCOPE = {"ndarray": np.ndarray, "CPU": CPU}
 # Below this size, copying twice through `bytes` is quicker than one assignment to an array's row.
 _SMALL_BYTES = 1024
 _SAME_DTYPE = "type(v#) is ndarray and (v#.dtype is a# or v#.dtype == a#)"
@@ -28,92 +30,81 @@ _shape, _dtype = attrgetter("shape"), attrgetter("dtype")
 
 
 class Slot(ABC):
-    # Python source over the value `v#`, this slot's `a#`, `b#` and `keep#`, and `row`. `#` is the slot's number.
-    test: ClassVar[str]
-    store: ClassVar[str] = "keep#(v#)"
+    # Python source over the value `v#`, this slot's `a#` and `b#`, the list `kept#` and the most rows that it
+    # will get, `capacity`. `#` is the slot's number. `store` must not fail, or the lists would differ in length.
+    setup: ClassVar[str] = ""
+    test: ClassVar[str] = "type(v#) is a#"
+    store: ClassVar[str] = "kept#.append(v#)"
 
-    def __init__(self, a: Any = None, b: Any = None) -> None:
+    def __init__(self, a: Any, b: Any = None) -> None:
         self.a, self.b = a, b
-        self.items: list[Any] = []
-
-    def operands(self, capacity: int) -> tuple[Any, Any, Any]:
-        """`a`, `b` and `keep`, for a chunk of at most `capacity` rows."""
-        return self.a, self.b, self.items.append
 
     def fits(self, value: Any) -> bool:
         return bool(_compiled(self.test)(value, self.a, self.b))
 
-    def take(self, rows: int) -> Column:
-        """Everything stored since the last time, which is `rows` values."""
-        items, self.items = self.items, []
-        return self._column(items, rows)
-
     @abstractmethod
-    def _column(self, items: list[Any], rows: int) -> Column: ...
+    def column(self, kept: list[Any]) -> Column: ...
 
-    def widened(self, value: Any, rows: int, convert: Callable[[Any], Any]) -> "Slot":
-        """A slot that holds this one's `rows` values and that `value` fits too."""
-        earlier = list(self.take(rows).values_by_row()) if rows else []
-        if isinstance(self, _SmallArrays | _LargeArrays) and math.prod(self.b[1:]):
-            uneven = _UnevenArrays(self.a, self.b[1:])
-            if uneven.fits(value):
-                uneven.items = [array.tobytes() for array in earlier]
-                return uneven
-        anything = Anything(convert)
-        anything.items = earlier
-        return anything
+    def widened(self, value: Any, convert: Callable[[Any], Any]) -> "Slot":
+        """A slot for this one's kind of value and for `value` too."""
+        return Anything(convert)
 
 
 @functools.cache
 def _compiled(test: str) -> Callable[..., Any]:
-    return eval(f"lambda v, a, b: {test.replace('#', '')}", {"ndarray": np.ndarray})
+    return eval(f"lambda v, a, b: {test.replace('#', '')}", dict(SCOPE))
 
 
-class _Numbers(Slot):
-    test = "type(v#) is a#"
+class Numbers(Slot):
+    def column(self, kept: list[Any]) -> Column:
+        """Raises `OverflowError` for an `int` beyond int64: numbers cannot change, so that check can wait."""
+        return Dense(np.fromiter(kept, self.a, len(kept)))
 
-    def _column(self, items: list[Any], rows: int) -> Column:
-        return Dense(np.fromiter(items, self.a, rows))
+
+class _Bytes(Slot):
+    def column(self, kept: list[Any]) -> Column:
+        return Dense(text_array(kept))
 
 
-class _Integers(_Numbers):
-    # Python compares small integers fastest.
-    test = f"type(v#) is a# and (0 <= v# < {(1 << 30) - 1} or {INT64.start} <= v# < {INT64.stop})"
+class _Strings(_Bytes):
+    test = "type(v#) is a# and (c# := v#.encode('utf-8', 'surrogateescape')) is not None"
+    store = "kept#.append(c#)"
 
 
 class _SmallArrays(Slot):
     test = _SAME_DTYPE + " and v#.shape == b#"
-    store = "keep#(v#.tobytes())"
+    store = "kept#.append(v#.tobytes())"
 
-    def _column(self, items: list[Any], rows: int) -> Column:
-        return Dense(np.ndarray((rows, *self.b), self.a, bytearray().join(items)))
+    def column(self, kept: list[Any]) -> Column:
+        return Dense(np.ndarray((len(kept), *self.b), self.a, bytearray().join(kept)))
+
+    def widened(self, value: Any, convert: Callable[[Any], Any]) -> Slot:
+        uneven = _UnevenArrays(self.a, self.b[1:])
+        return uneven if math.prod(uneven.b) and uneven.fits(value) else Anything(convert)
 
 
-class _LargeArrays(Slot):
-    test = _SmallArrays.test
-    store = "keep#[row] = v#"
+class _LargeArrays(_SmallArrays):
+    """Each value goes straight to its row of one array, which the list holds once for each."""
 
-    def operands(self, capacity: int) -> tuple[Any, Any, Any]:
-        if not self.items:
-            self.items.append(CPU.empty((capacity, *self.b), self.a))
-        return self.a, self.b, self.items[0]
+    setup = "room# = kept#[0] if kept# else CPU.empty((capacity, *b#), a#)"
+    store = "room#[len(kept#)] = v#; kept#.append(room#)"
 
-    def _column(self, items: list[Any], rows: int) -> Column:
-        (array,) = items
+    def column(self, kept: list[Any]) -> Column:
+        array = kept[0][: len(kept)]
         # A few rows must not keep the room for many alive.
-        return Dense(array[:rows] if 2 * rows > len(array) else array[:rows].copy())
+        return Dense(array if 2 * len(kept) > len(kept[0]) else array.copy())
 
 
 class _UnevenArrays(Slot):
     test = _SAME_DTYPE + " and v#.ndim and v#.shape[1:] == b#"
     store = _SmallArrays.store
 
-    def _column(self, items: list[Any], rows: int) -> Column:
-        lengths = np.fromiter(map(len, items), np.int64, rows) // (math.prod(self.b) * self.a.itemsize)
+    def column(self, kept: list[Any]) -> Column:
+        lengths = np.fromiter(map(len, kept), np.int64, len(kept)) // (math.prod(self.b) * self.a.itemsize)
         offsets = offsets_of(lengths)
-        values = np.ndarray((offsets[-1], *self.b), self.a, bytearray().join(items))
+        values = np.ndarray((offsets[-1], *self.b), self.a, bytearray().join(kept))
         if (lengths == lengths[0]).all():
-            return Dense(values.reshape(rows, lengths[0], *self.b))
+            return Dense(values.reshape(len(kept), lengths[0], *self.b))
         return Jagged(values, offsets)
 
 
@@ -121,21 +112,21 @@ class Anything(Slot):
     """`a` converts and copies a value, or raises."""
 
     test = "(c# := a#(v#)) is not None"
-    store = "keep#(c#)"
+    store = "kept#.append(c#)"
 
     def fits(self, value: Any) -> bool:
         return True
 
-    def _column(self, items: list[Any], rows: int) -> Column:
-        return column_of(items)
+    def column(self, kept: list[Any]) -> Column:
+        return column_of(kept)
 
 
 def slot_for(value: Any, convert: Callable[[Any], Any]) -> Slot:
     kind = type(value)
-    if kind in NUMBERS:
-        return _Numbers(kind)
-    if kind is int and value in INT64:
-        return _Integers(int)
+    if kind in NUMBERS or kind is int:
+        return Numbers(kind)
+    if kind is bytes or kind is str:
+        return (_Bytes if kind is bytes else _Strings)(kind)
     if kind is np.ndarray and value.ndim and value.dtype.kind in "biufc" and value.dtype.isnative:
         return (_SmallArrays if value.nbytes < _SMALL_BYTES else _LargeArrays)(value.dtype, value.shape)
     return Anything(convert)

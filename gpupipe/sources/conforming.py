@@ -24,9 +24,20 @@ class Signature:
     def __init__(self, operation: str, specs: Any) -> None:
         self._operation = operation
         self.specs, self.structure = nest.flatten(specs)
+        self._layouts = [(spec.dtype, spec.shape) if type(spec) is TensorSpec else None for spec in self.specs]
 
-    def conform(self, chunk: Chunk, position: int) -> list[Chunk]:
+    def conform(self, chunks: list[Chunk], position: int) -> list[Chunk]:
         """The elements in the declared dtypes, with a failure for each that does not fit."""
+        conformed = []
+        for chunk in chunks:
+            layouts = []
+            for column in chunk.columns:
+                layouts.append(type(column) is Dense and (column.array.dtype, column.array.shape[1:]))
+            conformed += [chunk] if layouts == self._layouts or chunk.error else self._converted(chunk, position)
+            position += chunk.rows
+        return conformed
+
+    def _converted(self, chunk: Chunk, position: int) -> list[Chunk]:
         columns: list[Column] = []
         try:
             for column, spec in zip(chunk.columns, self.specs, strict=True):
@@ -36,8 +47,7 @@ class Signature:
             if chunk.rows == 1:
                 return [self._failure(chunk, len(columns), str(mismatch), position)]
         half = chunk.rows // 2
-        first, second = chunk.slice(0, half), chunk.slice(half, chunk.rows)
-        return self.conform(first, position) + self.conform(second, position + half)
+        return self.conform([chunk.slice(0, half), chunk.slice(half, chunk.rows)], position)
 
     def _failure(self, chunk: Chunk, index: int, detail: str, position: int) -> Chunk:
         (value,) = load_column(chunk.columns[index]).values_by_row()
@@ -87,8 +97,10 @@ def _cast(array: Any, spec: TensorSpec) -> Any:
     if not array.size:
         return xp.empty(array.shape, want)
     if not (_is_number(have) and _is_number(want)):
-        if have.kind == want.kind and have.kind in "mM" and ((cast := array.astype(want)) == array).all():
-            return cast
+        if have.kind == want.kind and have.kind in "mM":
+            cast = array.astype(want)
+            if np.array_equal(cast, array, equal_nan=True):
+                return cast
         raise _MismatchError
     real = array.real if have.kind == "c" and want.kind != "c" else array
     with np.errstate(all="ignore"):

@@ -28,8 +28,13 @@ class Digest:
     def add(self, chunk: Chunk, position: int) -> None:
         if chunk.error:
             self._failures.update(position.to_bytes(8))
-        for component, column in zip(self._components, chunk.columns, strict=False):
-            component.add(column)
+        for at, column in enumerate(chunk.columns):
+            component = self._components[at]
+            # The usual case, without calls: in an unbatched pass every element is a chunk.
+            if component.is_plain and type(column) is Dense and type(array := column.array) is np.ndarray:
+                component.values.update(array.tobytes() if array.nbytes < _SMALL_BYTES else _raw(array))
+            else:
+                component.add(column)
 
     def text(self) -> str:
         parts = (stream.digest() for each in self._components for stream in (each.shapes, each.values))
@@ -39,6 +44,7 @@ class Digest:
 class _Component:
     def __init__(self, spec: Any) -> None:
         self._static = type(spec) is TensorSpec and spec.is_static
+        self.is_plain = self._static and not spec.is_text
         self.shapes, self.values = xxhash.xxh3_64(), xxhash.xxh3_64()
 
     def add(self, column: Column) -> None:
@@ -68,10 +74,12 @@ class _Component:
             array = to_host(array)
         if array.dtype.hasobject:
             self.values.update(b"".join([b"%d:%b" % (len(text), text) for text in array.ravel().tolist()]))
-        elif array.nbytes < _SMALL_BYTES:
-            self.values.update(array.tobytes())
         else:
-            self.values.update(array.ravel().view(np.uint8))
+            self.values.update(_raw(array))
+
+
+def _raw(array: np.ndarray) -> Any:
+    return array.ravel().view(np.uint8)
 
 
 def _shape(sizes: Sequence[int]) -> np.ndarray:

@@ -2,8 +2,10 @@
 
 import copy
 import io
+import itertools
 import time
 from collections.abc import Callable, Sequence
+from types import GeneratorType
 from typing import Any
 
 from gpupipe.core import nest
@@ -54,12 +56,13 @@ class _GeneratorCursor(StagedCursor):
     """The generator starts at the first read, so that it runs on one thread from start to end."""
 
     _iterator: Any = None
+    _elements: Any = None
 
     def __init__(self, node: Generator, state: State) -> None:
         super().__init__(False, state)
         self._node, self._label = node, node.label
         self._signature = Signature(self._label, node.output_signature)
-        self._collector = Collector(self._label, declared=self._signature.structure)
+        self._collector = Collector(self._label, declared=self._signature.structure, iterates=True)
         self._digest: Digest | None = None
         self._stride = patient_stride()
         self._position = 0
@@ -67,16 +70,14 @@ class _GeneratorCursor(StagedCursor):
         # Where to resume, until that is done.
         self._saved: State = {key: state[key] for key in ("position", "digest", "own") if key in state}
 
-    def produce(self, max_rows: int) -> Sequence[Chunk] | None:
-        if self._iterator is None and not self._ended:
-            self._start()
-        return None if self._ended else self._pull(max_rows)
-
     def _start(self) -> None:
         try:
             self._iterator = iter(self._node.generator(*(comparable(owned(arg)) for arg in self._node.args)))
         except Exception as error:
             raise with_position(error, self._label, 0)  # noqa: B904 - it is the same error
+        # The collector calls `iter` for each chunk, and a class's own `__iter__` may rewind it.
+        plain = type(self._iterator) is GeneratorType
+        self._elements = self._iterator if plain else map(next, itertools.repeat(self._iterator))
         resumable = hasattr(self._iterator, "state_dict") and hasattr(self._iterator, "load_state_dict")
         self._digest = None if resumable else Digest(self._signature.specs)
         if "own" in self._saved and resumable:
@@ -92,7 +93,8 @@ class _GeneratorCursor(StagedCursor):
     def _replay(self, position: int, expected: str) -> None:
         self._digest, rows = Digest(self._signature.specs), 1
         while self._position < position and not self._ended:
-            for chunk in self._pull(min(rows, position - self._position)):
+            check_cancelled()
+            for chunk in self.produce(min(rows, position - self._position)) or ():
                 rows = min(int(_REPLAY_BYTES / (chunk.row_bytes + 64)) + 1, rows * 16)
         if self._position < position or self._digest.text() != expected:
             found = f"only {self._position} elements" if self._position < position else "other elements"
@@ -101,22 +103,25 @@ class _GeneratorCursor(StagedCursor):
                 "was saved; make it deterministic, or return an iterator with state_dict and load_state_dict"
             )
 
-    def _pull(self, count: int) -> list[Chunk]:
-        check_cancelled()
-        started = time.perf_counter()
-        made, error = self._collector.until_error(self._iterator.__next__, min(count, self._stride.rows))
-        if made and count > 1:
-            self._stride.record(made[0].rows, time.perf_counter() - started)
-        chunks = self._signature.conform(made[0], self._position) if made else []
-        if isinstance(error, StopIteration):
-            # Its traceback and ours refer to each other, and would keep the iterator alive.
-            error.__traceback__ = None
-            self.close()
-        elif error is not None:
-            position = self._position + (made[0].rows if made else 0)
+    def produce(self, max_rows: int) -> Sequence[Chunk] | None:
+        if self._iterator is None and not self._ended:
+            self._start()
+        if self._ended:
+            return None
+        first, count, started = self._position, 1, 0.0
+        if max_rows > 1:
+            check_cancelled()
+            count, started = min(max_rows, self._stride.rows), time.perf_counter()
+        made, rows, error = self._collector.until_error(self._elements, range(first, first + count))
+        if started and rows:
+            self._stride.record(rows, time.perf_counter() - started)
+        chunks = self._signature.conform(made, first)
+        if error is not None:
             # A generator cannot go on after it has raised, so this error must not be dropped with its element.
             vars(error)["ends_input"] = getattr(self._iterator, "gi_frame", True) is None
-            chunks.append(Chunk.failure(with_position(error, self._label, position)))
+            chunks.append(Chunk.failure(with_position(error, self._label, first + rows)))
+        elif rows < count:
+            self.close()
         for chunk in chunks:
             if self._digest is not None:
                 self._digest.add(chunk, self._position)
@@ -133,7 +138,7 @@ class _GeneratorCursor(StagedCursor):
         return {"position": self._position, "digest": self._digest.text()}
 
     def close(self) -> None:
-        iterator, self._iterator, self._ended = self._iterator, None, True
+        iterator, self._iterator, self._elements, self._ended = self._iterator, None, None, True
         if iterator is None:
             return
         try:

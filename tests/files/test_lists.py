@@ -1,8 +1,6 @@
 """What a file declares to be a list is a `Ragged` when batched, whatever the lengths in the batch."""
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import gpupipe as gp
@@ -12,6 +10,7 @@ ROWS = [[1], [2, 3], [4], [5]]
 
 
 def test_parquet_lists(tmp_path, device):
+    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     pq.write_table(pa.table({"ids": ROWS, "n": range(4)}), tmp_path / "a.parquet")
     dataset = gp.Dataset.from_parquet(tmp_path / "a.parquet").to_device(device).map(lambda n: n + 1, on="n").batch(2)
     assert listed(dataset) == [{"ids": ROWS[:2], "n": [1, 2]}, {"ids": ROWS[2:], "n": [3, 4]}]

@@ -53,8 +53,21 @@ def test_other_mappings_and_empty_nests():
     assert good.elements() == [{"a": 1, "b": ()}, {"a": 2, "b": ()}] and "structure" in str(bad.error)
 
 
+def test_a_missing_key_is_never_made_up():
+    values = [collections.defaultdict(int, a=1), collections.defaultdict(int, b=2)]
+    good, bad = Collector("map").collect(iter(values).__next__, range(2))
+    assert good.elements() == [{"a": 1}] and "structure" in str(bad.error)
+
+
+def test_text_that_cannot_be_encoded_fails_alone():
+    values = [(1, "a"), (2, "\ud800"), (3, "é")]
+    first, bad, last = Collector("map").collect(iter(values).__next__, range(3))
+    assert first.elements() + last.elements() == [(1, b"a"), (3, "é".encode())]
+    assert isinstance(bad.error, UnicodeEncodeError)
+
+
 def test_regular_elements_cost_no_python_call_each():
-    element, calls = (np.zeros(8, np.float32), {"label": 1, "image": np.zeros((32, 32))}), []
+    element, calls = (np.zeros(8, np.float32), {"label": 1, "name": "é", "image": np.zeros((32, 32))}), []
     collector, pull = Collector("map"), iter([element] * 1001).__next__
     collector.collect(pull, range(1))
     sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame))

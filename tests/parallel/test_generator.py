@@ -64,6 +64,37 @@ def test_a_lossy_conversion_is_an_error_in_its_place(value, dtype):
     assert outcomes(ds.batch(3)) == ["SpecError", [1, 0]]
 
 
+def test_integers_beyond_int64_are_judged_one_by_one():
+    values = [(np.full(300, row), number) for row, number in enumerate([1, 2**63, 2**70, 2, -1, 2**64 - 1])]
+    ds = of(values, (np.int64, np.uint64), ([300], []))
+    first, second, batch = outcomes(ds.batch(6))
+    assert first == second == "SpecError"
+    assert ([row[0] for row in batch[0]], batch[1]) == ([0, 1, 3, 5], [1, 2**63, 2, 2**64 - 1])
+    with pytest.raises(gp.SpecError, match="at element 2"):
+        next(iter(ds.batch(6)))
+    assert_resumes(lambda: ds.batch(3))
+
+
+def test_times_change_unit_and_may_be_missing():
+    days = np.array(["2024-01-02", "NaT"], "datetime64[D]")
+    assert_same(next(iter(of([days], "datetime64[s]"))), days.astype("datetime64[s]"))
+
+
+def test_an_iterator_is_never_rewound_and_goes_on_after_its_error():
+    class Rewinding:
+        def __iter__(self):
+            self.count = 0
+            return self
+
+        def __next__(self):
+            self.count += 1
+            if self.count > 5:
+                raise StopIteration
+            return 6 // (3 - self.count)
+
+    assert outcomes(gp.Dataset.from_generator(Rewinding, int).batch(2), 9) == [[3, 6], "ZeroDivisionError", [-6, -3]]
+
+
 def test_floats_round_and_keep_nan_and_infinity():
     values = [0.1, float("nan"), float("inf"), 2**53 + 1]
     assert_same(next(iter(of(values, np.float32, ()).batch(4))), np.array(values, np.float32))
