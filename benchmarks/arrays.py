@@ -3,8 +3,11 @@
 import numpy as np
 
 
-def torch_loader(fetch, count, batch_size, workers=0, shuffle=True):
-    """A DataLoader in its best idiom for arrays: `fetch` gets a whole batch of indices at once."""
+def torch_loader(fetch, ids, batch_size):
+    """A DataLoader in its best idiom for arrays: `fetch` gets a whole batch of indices at once.
+
+    `ids()` gives a tensor of the indices of one pass.
+    """
     import torch
 
     class Batches(torch.utils.data.Dataset):
@@ -13,12 +16,9 @@ def torch_loader(fetch, count, batch_size, workers=0, shuffle=True):
 
     class Indices(torch.utils.data.Sampler):
         def __iter__(self):
-            return iter((torch.randperm(count) if shuffle else torch.arange(count)).split(batch_size))
+            return iter(ids().split(batch_size))
 
-    loader = torch.utils.data.DataLoader(
-        Batches(), batch_size=None, sampler=Indices(), num_workers=workers, persistent_workers=workers > 0
-    )
-    return loader.__iter__
+    return torch.utils.data.DataLoader(Batches(), batch_size=None, sampler=Indices(), collate_fn=lambda batch: batch)
 
 
 def tf_id_batches(count, batch_size):

@@ -24,23 +24,4 @@ def to_jax(build):
         start_pass, put = build(folder), jax.jit(lambda *arrays: arrays)
         return lambda: (put(*map(np.from_dlpack, batch)) for batch in start_pass())
 
-    return finished_in_jax(converting)
-
-
-def finished_in_jax(build):
-    """JAX works in the background, so a pass is over only when its last batch is ready."""
-
-    def waiting(folder):
-        import jax
-
-        start_pass = build(folder)
-
-        def batches():
-            batch = None
-            for batch in start_pass():
-                yield batch
-            jax.block_until_ready(batch)
-
-        return batches
-
-    return waiting
+    return converting

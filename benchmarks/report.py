@@ -5,6 +5,8 @@ import os
 import platform
 from pathlib import Path
 
+from benchmarks.harness import is_ours
+
 
 def rate_text(rate: float) -> str:
     for limit, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
@@ -23,16 +25,16 @@ def markdown(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join("| " + " | ".join(row) + " |" for row in [header, ["---"] * len(header), *rows])
 
 
-def _standings(results: dict) -> tuple[list[tuple[str, float]], list[tuple[str, float]]]:
+def standings(results: dict) -> tuple[list[tuple[str, float]], list[tuple[str, float]]]:
     rates = [(name, result["rate"]) for name, result in results.items() if "rate" in result]
-    ours = [entry for entry in rates if entry[0].startswith("gpupipe")]
+    ours = [entry for entry in rates if is_ours(entry[0])]
     return ours, sorted((entry for entry in rates if entry not in ours), key=lambda entry: -entry[1])
 
 
 def table(measured: dict) -> str:
     rows = []
     for workload in measured.values():
-        ours, peers = _standings(workload["results"])
+        ours, peers = standings(workload["results"])
         named = [f"{name} {rate_text(rate)}" for name, rate in (*peers, *ours[1:])]
         if ours and peers:
             ratio = f"**{ours[0][1] / peers[0][1]:.1f}x**"
@@ -46,7 +48,7 @@ def chart(measured: dict, path: Path) -> None:
 
     bars = []
     for name, workload in measured.items():
-        ours, peers = _standings(workload["results"])
+        ours, peers = standings(workload["results"])
         if ours and peers:
             bars.append((name.replace("_", " "), ours[0][1] / peers[0][1], workload["goal"]))
     if not bars:

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import gpupipe as gp
 from benchmarks import report
-from benchmarks.__main__ import disagreements
 from benchmarks.gpu.limits import MEASURES
 from benchmarks.gpu.workloads import WORKLOADS
+from benchmarks.harness import disagreements
 from gpupipe.devices.cuda import nvml, probe
 from gpupipe.devices.registry import choose_device
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.frameworks import finished_in_jax, to_jax
+from benchmarks.frameworks import to_jax
 from benchmarks.workloads import augment
 from benchmarks.workloads.augment import BATCH, COUNT, MEAN, PADDING, SIDE, STD
 
@@ -36,8 +36,8 @@ def jax_batches(folder):
 
 
 CONTENDERS = {
-    "gpupipe": finished_in_jax(lambda folder: pipeline(folder).as_jax().__iter__),
-    "JAX, whole batches": finished_in_jax(jax_batches),
+    "gpupipe": lambda folder: pipeline(folder).as_jax().__iter__,
+    "JAX, whole batches": jax_batches,
     "torch, whole batches": to_jax(augment.torch_batches),
     "tf.data, whole batches": to_jax(augment.tf_batches),
     "Grain, whole batches": to_jax(augment.grain_batches),

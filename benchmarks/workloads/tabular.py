@@ -41,7 +41,11 @@ def torch_batches(folder):
     import torch
 
     x, y, m, s = map(torch.from_numpy, data(folder))
-    return torch_loader(lambda i: (x.index_select(0, i).sub_(m).mul_(s), y.index_select(0, i)), ROWS, BATCH)
+
+    def fetch(ids):
+        return x.index_select(0, ids).sub_(m).mul_(s), y.index_select(0, ids)
+
+    return torch_loader(fetch, lambda: torch.randperm(ROWS), BATCH).__iter__
 
 
 def tf_usual(folder):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.frameworks import finished_in_jax, to_jax
+from benchmarks.frameworks import to_jax
 from benchmarks.workloads import tabular
 
 TITLE = "tabular, as JAX arrays"
@@ -25,8 +25,8 @@ def jax_batches(folder):
 
 
 CONTENDERS = {
-    "gpupipe": finished_in_jax(lambda folder: pipeline(folder).as_jax().__iter__),
-    "JAX indexing batches": finished_in_jax(jax_batches),
+    "gpupipe": lambda folder: pipeline(folder).as_jax().__iter__,
+    "JAX indexing batches": jax_batches,
     "torch indexing batches": to_jax(tabular.torch_batches),
     "tf.data gathering batches": to_jax(tabular.CONTENDERS["tf.data gathering batches"]),
     "Grain": to_jax(tabular.grain_batches),

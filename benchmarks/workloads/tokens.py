@@ -36,7 +36,7 @@ def torch_batches(folder):
     def fetch(indices):
         return torch.nn.utils.rnn.pad_sequence([rows[i] for i in indices.tolist()], batch_first=True)
 
-    return torch_loader(fetch, ROWS, BATCH)
+    return torch_loader(fetch, lambda: torch.randperm(ROWS), BATCH).__iter__
 
 
 def tf_batches(folder):

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from benchmarks.__main__ import disagreements
 from benchmarks.gpu import __main__ as command
 from benchmarks.gpu import timing, worker, workloads
+from benchmarks.harness import disagreements
 from gpupipe.devices.cuda import nvml
 from tests.cuda.support import fake_nvml
 

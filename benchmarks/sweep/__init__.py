@@ -1,0 +1,1 @@
+"""Every source and operation, through each interface, beside its fastest peer. `cases.py` has the table."""
