@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpupipe.core import nest
+from gpupipe.core.classes import find_class
 from gpupipe.core.node import Node, walk
 from gpupipe.core.ragged import Ragged
 from gpupipe.core.random import Stream
@@ -15,7 +16,6 @@ from gpupipe.core.spec import as_dtype
 from gpupipe.core.text import text_array
 from gpupipe.dataset import Dataset
 from gpupipe.graph import document
-from gpupipe.graph.classes import find_class
 from gpupipe.graph.document import TAG
 from gpupipe.graph.names import CONTROL, bare_name
 from gpupipe.graph.writing import Writer, describe_external

@@ -10,13 +10,13 @@ import numpy as np
 import optree
 
 from gpupipe.core import nest
+from gpupipe.core.classes import class_path, fields_of
 from gpupipe.core.node import Node, walk
 from gpupipe.core.ragged import Ragged
 from gpupipe.core.random import Stream
 from gpupipe.core.values import NestedDataset
 from gpupipe.dataset.base import DatasetBase, node_of
 from gpupipe.graph import document
-from gpupipe.graph.classes import class_path, fields_of
 from gpupipe.graph.document import TAG
 from gpupipe.graph.names import GraphNode, UniqueNames, name_or_str, named
 from gpupipe.iteration.codec import StateCodec
