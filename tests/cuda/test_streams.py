@@ -11,6 +11,7 @@ from gpupipe.devices.cuda import pinned
 from gpupipe.devices.registry import get_device
 from tests.cuda.double import Fault, streams
 from tests.cuda.support import ForeignArray
+from tests.support import listed
 
 VALUES = np.arange(6000 * 4, dtype=np.int64).reshape(6000, 4)
 
@@ -189,6 +190,26 @@ def test_the_next_copies_do_not_wait_for_the_consumers_step(double):
         device._prefetch_stream.synchronize()
         assert not stepped.done
     assert (step.get() == VALUES[:50] + 1).all() and (following.get() == VALUES[50:100]).all()
+
+
+def test_a_state_is_not_overwritten_by_the_producer_that_runs_on(cuda):
+    calls = []
+
+    def add(total, row):
+        calls.append(row)
+        total += row
+        return total, total + 0
+
+    def build():
+        return gp.Dataset.from_tensor_slices(VALUES[:20]).to_device("cuda").scan(0 * VALUES[0], add).prefetch(2)
+
+    iterator, restored = iter(build()), iter(build())
+    kept = [next(iterator)]
+    # `state_dict` in its two halves: the producer is let go before the state's arrays are downloaded.
+    saved = iterator._saved()
+    kept += iterator
+    restored.load_state_dict(iterator._written(saved))
+    assert listed(restored) == listed(kept[1:]) == VALUES[:20].cumsum(0)[1:].tolist()
 
 
 def test_the_pinned_ring_is_bounded(double):

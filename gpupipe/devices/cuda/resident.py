@@ -151,7 +151,7 @@ class Residents:
             ) from error
 
     def _upload(self, base: Column, size: int) -> _Replica | None:
-        if isinstance(base, Dense | Jagged) and not getattr(base, "private", False):
+        if isinstance(base, Dense | Jagged) and not base.private:
             return _CheckedReplica(base, Mirror(self._gpu, self._uploader, _values(base)))
         copy = self._copy_of(base)
         return None if copy is None else _Replica(base, copy, size)

@@ -1,7 +1,9 @@
 """A test double of CuPy, as unforgiving as a GPU is allowed to be. It is never a back end of the product."""
 
+import gc
 import shutil
 import sys
+import threading
 from contextlib import contextmanager
 
 from tests.cuda import nvrtc
@@ -29,6 +31,9 @@ def installed():
     try:
         yield machine
     finally:
+        if any(thread.name == "gpupipe-prefetch" for thread in threading.enumerate()):
+            # An iterator in a reference cycle would run on into the next test, and import the real CuPy on the way.
+            gc.collect()
         machine.catch_up()
         del sys.modules["cupy"]
         sys.modules.update(real)

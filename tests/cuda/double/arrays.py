@@ -67,8 +67,9 @@ class ndarray(NDArrayOperatorsMixin):
 
     def get(self, stream=None, order="C", out=None, blocking=True):
         result, values = np.empty(self.shape, self.dtype, order) if out is None else out, self._values
+        # As in CuPy, this is a stream of the current device, which need not be the array's.
+        stream = stream or get_current_stream()
         with self.device:
-            stream = stream or get_current_stream()
             machine.counts["downloads"] += 1
             machine.enqueue(stream._queue, "a download", lambda: np.copyto(result, values), [self._access(False)])
             if blocking:
@@ -80,8 +81,9 @@ class ndarray(NDArrayOperatorsMixin):
             raise TypeError("set needs a NumPy array of the same shape and dtype")
         values, staged = self._values, arr.copy()
         machine.counts.update(copies=1, copied_bytes=arr.nbytes, pageable_copies=1)
+        stream = stream or get_current_stream()
         with self.device:
-            queue = (stream or get_current_stream())._queue
+            queue = stream._queue
         machine.enqueue(queue, "a copy from the host", lambda: np.copyto(values, staged), [self._access(True)])
 
     def astype(self, dtype, order="K", casting=None, subok=None, copy=True):
