@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -71,3 +72,8 @@ def compile_everywhere(source):
 
         pytest.skip("NVRTC is not installed")
     return {architecture: compile_for(source, architecture) for architecture in ARCHITECTURES}
+
+
+def assert_only_registers(compiled):
+    usage = re.findall(r"(\d+) bytes (?:stack frame|spill stores|spill loads)", compiled.log)
+    assert usage and set(usage) == {"0"}, compiled.log

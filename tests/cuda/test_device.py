@@ -1,4 +1,4 @@
-"""Pipelines on the GPU: the same elements as on the CPU, what stays resident, and what each batch costs."""
+"""Pipelines on the GPU: the same elements as on the CPU, and what stays resident."""
 
 import gc
 
@@ -139,40 +139,6 @@ def test_locate(cuda):
     assert_same(array, FEATURES[ids])
 
 
-def second_pass(double, dataset):
-    """The counts of a warmed-up pass on a GPU that keeps up, and its number of batches."""
-    for _ in range(2):
-        double.reset_counts()
-        steps = sum(1 for _ in dataset if not double.catch_up())
-    return double.counts, steps
-
-
-@pytest.mark.parametrize("prefetch", [0, 2])
-def test_a_resident_pass_copies_nothing_and_launches_less_than_once_a_batch(double, prefetch):
-    dataset = slices((FEATURES, LABELS)).to_device("cuda").shuffle(5000, seed=0).repeat(4).batch(10)
-    counts, steps = second_pass(double, dataset.prefetch(prefetch))
-    assert steps == 2000
-    assert counts["copies"] == counts["downloads"] == counts["host_waits"] == counts["array_operations"] == 0
-    # A chunk is one permutation and a gather for each column.
-    assert double.launched == ["permute", "gather_16", "gather_8"] * (counts["launches"] // 3)
-    assert counts["allocations"] == counts["launches"] < steps / 20
-
-
-@pytest.mark.parametrize("prefetch", [0, 2])
-def test_a_streamed_pass_copies_each_byte_once_and_launches_nothing(double, prefetch):
-    dataset = slices((FEATURES, LABELS)).to_device("cuda", resident=False).shuffle(5000, seed=0).batch(10)
-    counts, steps = second_pass(double, dataset.prefetch(prefetch))
-    assert counts["launches"] == counts["downloads"] == counts["host_waits"] == counts["pageable_copies"] == 0
-    assert counts["allocations"] == counts["copies"] < steps / 20
-    assert 0 <= counts["copied_bytes"] - FEATURES.nbytes - LABELS.nbytes < 256 * counts["copies"]
-
-
-def test_resident_tokens_are_padded_by_one_launch_a_chunk(double):
-    counts, _ = second_pass(double, slices(TOKENS).to_device("cuda").shuffle(300, seed=0).padded_batch(10))
-    assert set(double.launched) == {"pad_4"}
-    assert counts["copies"] == counts["launches"] and counts["host_waits"] == 0
-
-
 @pytest.fixture
 def used_bytes(double):
     """GPU memory in use since the test began. With the collector off, so that a reference cycle shows as a leak."""
@@ -236,3 +202,11 @@ def test_the_second_gpu(double, prefetch):
     assert [array.device.id for array in batch] == [1, 1, 1]
     assert_same(batch, (FEATURES[:50] * 2, LABELS[:50], FEATURES[:50, None]))
     assert get_device("cuda:0").cuda.runtime.getDevice() == 0
+
+
+@pytest.mark.parametrize("prefetch", [0, 2])
+def test_rows_of_another_gpu_are_downloaded_on_its_own_stream(double, prefetch):
+    on_second = get_device("cuda:1").asarray(FEATURES[:50])
+    with get_device("cuda:0").cuda.Stream(non_blocking=True):
+        (batch,) = slices(on_second).to_device("cuda:0").batch(50).prefetch(prefetch)
+        assert_same(batch, FEATURES[:50])

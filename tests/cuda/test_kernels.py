@@ -11,7 +11,7 @@ from gpupipe.core.columns import Dense, Jagged
 from gpupipe.core.ids import Shuffled, as_array
 from gpupipe.core.permutation import Permutation
 from gpupipe.core.ragged import offsets_of
-from tests.cuda.nvrtc import compile_everywhere
+from tests.cuda.nvrtc import assert_only_registers, compile_everywhere
 
 DTYPES = ["bool", "uint8", "int16", "float16", ml_dtypes.bfloat16, "float32", "int64", "complex128"]
 
@@ -129,8 +129,7 @@ def test_a_launch_refuses_strided_arrays(cuda):
 @pytest.mark.parametrize("name", ["permute", "gather", "pad"])
 def test_compiled_kernels_keep_everything_in_registers(name):
     for compiled in compile_everywhere(kernels.source(f"{name}.cu")).values():
-        usage = re.findall(r"(\d+) bytes (?:stack frame|spill stores|spill loads)", compiled.log)
-        assert usage and set(usage) == {"0"}
+        assert_only_registers(compiled)
         assert "warning" not in compiled.log
 
 
