@@ -19,5 +19,7 @@ ENV PATH=/opt/venv/bin:$PATH \
     USER=gpupipe \
     NUMBA_CACHE_DIR=/tmp/numba \
     PYTEST_ADDOPTS="-p no:cacheprovider"
+# The tests keep compiled kernels here.
+RUN install --directory --mode 1777 .pytest_cache
 USER 1000
 CMD ["python", "-m", "pytest"]

@@ -1,4 +1,4 @@
-# Runs the tests, compute-sanitizer and the GPU benchmarks. See docs/containers.md.
+# Runs the GPU benchmarks, the GPU tests and compute-sanitizer. See docs/containers.md.
 # The devel image has compute-sanitizer and g++.
 FROM nvidia/cuda:13.0.1-devel-ubuntu24.04
 
@@ -18,6 +18,7 @@ ENV PATH=/opt/venv/bin:$PATH \
     USER=gpupipe \
     NUMBA_CACHE_DIR=/tmp/numba \
     PYTEST_ADDOPTS="-p no:cacheprovider"
-RUN install --directory --owner 1000 reports
+# The tests keep compiled kernels in the second.
+RUN install --directory --mode 1777 reports .pytest_cache
 USER 1000
 CMD ["python", "-m", "benchmarks.gpu"]
