@@ -5,6 +5,18 @@ import pytest
 
 # Ray would replace `print` for every later test.
 os.environ["RAY_TQDM_PATCH_PRINT"] = "0"
+# JAX would take most of a GPU's memory for itself.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: runs on a real GPU where there is one; set from the test's fixtures")
+
+
+def pytest_itemcollected(item):
+    on_cuda = hasattr(item, "callspec") and item.callspec.params.get("device") == "cuda"
+    if (on_cuda or "cuda" in item.fixturenames) and "double" not in item.fixturenames:
+        item.add_marker("gpu")
 
 
 @functools.cache

@@ -5,6 +5,7 @@
 
 from collections import deque
 from functools import partial
+from unittest import mock
 
 import numpy as np
 
@@ -35,7 +36,7 @@ def _pass_seconds(dataset) -> float:
     return _timed(lambda: deque(dataset, maxlen=1))
 
 
-def _shuffled(rows: np.ndarray, batch_size: int, resident: bool) -> gp.Dataset:
+def _shuffled(rows, batch_size: int, resident: bool) -> gp.Dataset:
     source = gp.Dataset.from_tensor_slices(rows).to_device("cuda", resident)
     return source.shuffle(len(rows), seed=0).batch(min(batch_size, len(rows)))
 
@@ -44,20 +45,41 @@ def _pictures(scale: float) -> np.ndarray:
     return np.full((int(16_384 * scale) or 1, _PICTURE_BYTES), 7, np.uint8)
 
 
-def kernel_bandwidth(scale: float) -> list:
-    """Bytes read plus bytes written, in a whole pass of large batches."""
+def _kernel_seconds(dataset) -> float:
+    """The launches of one pass, made again with none of the host's work between them."""
     device = get_device("cuda")
-    pixels, _ = images(int(500_000 * scale))
-    source, target = device.asarray(pixels), device.empty(pixels.shape, pixels.dtype)
-    copy = 2 * pixels.nbytes / _timed(lambda: device.xp.copyto(target, source))
-    batches = _shuffled(pixels, 65_536, resident=True)
-    gather = 2 * pixels.nbytes / _pass_seconds(batches)
-    augment = 5 * pixels.nbytes / _pass_seconds(augmented(batches))
-    return [
-        ("Device-to-device copy", copy / 1e9, "GB/s", None),
-        ("Resident gather, of that copy", 100 * gather / copy, "%", (">=", 70)),
-        ("Resident gather and augment, of that copy", 100 * augment / copy, "%", (">=", 70)),
-    ]
+    with mock.patch.object(device, "launch", wraps=device.launch) as launch:
+        deque(dataset, maxlen=1)
+    return _timed(lambda: [device.launch(*call.args) for call in launch.call_args_list])
+
+
+def kernel_bandwidth(scale: float) -> list:
+    """Bytes read plus bytes written, for large batches of a source that is on the GPU."""
+    device = get_device("cuda")
+    source = device.asarray(images(int(300_000 * scale))[0])
+    target = device.empty(source.shape, source.dtype)
+    copy = 2 * source.nbytes / _timed(lambda: device.xp.copyto(target, source))
+    batches = _shuffled(source, 65_536, resident=True)
+    floats = _shuffled(source.reshape(len(source), -1).view(np.float32), 65_536, resident=True)
+    measured = [("Device-to-device copy", copy / 1e9, "GB/s", None)]
+    for name, dataset, moved in (
+        ("Gather", batches, 2),
+        ("Gather and arithmetic", floats.map(lambda x: (x - 0.5) * 2), 2),
+        ("Gather and augment", augmented(batches), 5),
+    ):
+        percent_seconds = 100 * moved * source.nbytes / copy
+        measured += [
+            (f"{name}: kernels, of that copy", percent_seconds / _kernel_seconds(dataset), "%", (">=", 70)),
+            (f"{name}: whole pass, of that copy", percent_seconds / _pass_seconds(dataset), "%", None),
+        ]
+    return measured
+
+
+def source_check(scale: float) -> list:
+    """A shuffled pass over a resident host array checks all of it for writes before its first batch."""
+    pictures = _pictures(scale)
+    first = _shuffled(pictures, 2048, resident=True).take(1)
+    return [("Checking a resident source for writes", pictures.nbytes / _pass_seconds(first) / 1e9, "GB/s", None)]
 
 
 def streaming_bandwidth(scale: float) -> list:
@@ -100,4 +122,6 @@ def host_time(scale: float) -> list:
     return measured
 
 
-MEASURES = {measure.__name__: measure for measure in (kernel_bandwidth, streaming_bandwidth, overlap, host_time)}
+MEASURES = {
+    measure.__name__: measure for measure in (kernel_bandwidth, source_check, streaming_bandwidth, overlap, host_time)
+}

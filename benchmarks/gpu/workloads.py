@@ -34,13 +34,17 @@ def augmented(batches, on=None):
     return batches
 
 
-def gpupipe(inputs, labels, device, resident):
+def gpupipe(inputs, labels, device, resident, as_torch=False, uploaded=False):
+    """With `uploaded` the source is on the GPU already, as the peers' is, so no pass checks it for writes."""
     import gpupipe as gp
+    from gpupipe.devices.registry import get_device
 
+    if uploaded:
+        inputs, labels = map(get_device(device).asarray, (inputs, labels))
     source = gp.Dataset.from_tensor_slices((inputs, labels)).to_device(device, resident)
     batches = source.shuffle(len(inputs), seed=0).batch(BATCH)
     batches = augmented(batches, on=0) if inputs.ndim == 4 else batches.map(lambda x: (x - CENTER) * SPREAD, on=0)
-    return batches.prefetch().__iter__
+    return (batches.prefetch().as_torch() if as_torch else batches.prefetch()).__iter__
 
 
 def _torch_transform(of_images: bool, device):
@@ -120,7 +124,8 @@ def dali(inputs, labels, device, resident):
     from nvidia.dali import fn, pipeline_def, types
 
     on_gpu, xp = device != "cpu", np
-    if resident:
+    of_images = inputs.ndim == 4
+    if resident and of_images:
         inputs = np.pad(inputs, [(0, 0), (PADDING, PADDING), (PADDING, PADDING), (0, 0)])
     if resident and on_gpu:
         import cupy as xp
@@ -134,15 +139,19 @@ def dali(inputs, labels, device, resident):
     @pipeline_def(batch_size=BATCH, num_threads=4, device_id=0 if on_gpu else None)
     def build():
         where = "cpu" if xp is np else "gpu"
-        pixels, targets = fn.external_source(batches, num_outputs=2, layout=["HWC", ""], device=where)
+        layout = ["HWC" if of_images else "", ""]
+        rows, targets = fn.external_source(batches, num_outputs=2, layout=layout, device=where)
         if on_gpu:
-            pixels, targets = pixels.gpu(), targets.gpu()
+            rows, targets = rows.gpu(), targets.gpu()
+        if not of_images:
+            center, spread = (types.Constant(each, device="gpu" if on_gpu else "cpu") for each in (CENTER, SPREAD))
+            return (rows - center) * spread, targets
         if not resident:
-            pixels = fn.crop(pixels, crop=(SIDE + 2 * PADDING,) * 2, out_of_bounds_policy="pad")
+            rows = fn.crop(rows, crop=(SIDE + 2 * PADDING,) * 2, out_of_bounds_policy="pad")
         top, left = (fn.random.uniform(values=np.linspace(0, 1, 2 * PADDING + 1).tolist()) for _ in range(2))
         settings = {"crop_pos_x": left, "crop_pos_y": top, "mean": MEAN.tolist(), "std": STD.tolist()}
         flip = fn.random.coin_flip()
-        return fn.crop_mirror_normalize(pixels, crop=(SIDE, SIDE), mirror=flip, dtype=types.FLOAT, **settings), targets
+        return fn.crop_mirror_normalize(rows, crop=(SIDE, SIDE), mirror=flip, dtype=types.FLOAT, **settings), targets
 
     pipeline = build()
     pipeline.build()
@@ -157,20 +166,24 @@ class Workload(NamedTuple):
     contenders: dict
 
 
-def _resident(**more) -> dict:
-    return {"gpupipe": partial(gpupipe, resident=True), "torch indexing on the GPU": torch_indexing, **more}
-
-
-def _streamed(**more) -> dict:
-    loaders = {f"DataLoader, {count} workers": partial(torch_loader, workers=count) for count in (0, 4)}
-    return {"gpupipe": partial(gpupipe, resident=False), **loaders, **more}
-
-
+RESIDENT = {
+    "gpupipe": partial(gpupipe, resident=True),
+    "gpupipe, source on the GPU": partial(gpupipe, resident=True, uploaded=True),
+    "gpupipe as_torch": partial(gpupipe, resident=True, as_torch=True),
+    "torch indexing on the GPU": torch_indexing,
+    "DALI": partial(dali, resident=True),
+}
+STREAMED = {
+    "gpupipe": partial(gpupipe, resident=False),
+    "gpupipe as_torch": partial(gpupipe, resident=False, as_torch=True),
+    **{f"DataLoader, {count} workers": partial(torch_loader, workers=count) for count in (0, 4)},
+    "DALI": partial(dali, resident=False),
+}
 WORKLOADS = {
-    "resident_tabular": Workload("Resident tabular", 3, table, 8000, _resident()),
-    "resident_augment": Workload("Resident augment", 3, images, 400, _resident(DALI=partial(dali, resident=True))),
-    "streamed_tabular": Workload("Streamed tabular", 2, table, 8000, _streamed()),
-    "streamed_augment": Workload("Streamed augment", 2, images, 400, _streamed(DALI=partial(dali, resident=False))),
+    "resident_tabular": Workload("Resident tabular", 3, table, 2000, RESIDENT),
+    "resident_augment": Workload("Resident augment", 3, images, 400, RESIDENT),
+    "streamed_tabular": Workload("Streamed tabular", 2, table, 2000, STREAMED),
+    "streamed_augment": Workload("Streamed augment", 2, images, 400, STREAMED),
 }
 
 
