@@ -20,6 +20,7 @@ from gpupipe.ops.parallel.pickling import dumps, sendable
 from gpupipe.ops.parallel.worker import PRELOADABLE
 from gpupipe.ops.per_element import Job
 from gpupipe.ops.rowwise import Transform
+from gpupipe.storage.fingerprint import watch
 
 # The workers fill the cores between them.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "GPUPIPE_THREADS"), "1")
@@ -156,15 +157,16 @@ class WorkerProcesses:
         return [functools.partial(self._call, worker, channel) for channel in worker.channels]
 
     def _call(self, worker: _Worker, channel: Channel, chunk: Chunk, position: int) -> Sequence[Chunk]:
-        message = sendable(chunk), position
+        message = sendable(chunk), position, watch.is_watched()
         try:
             channel.send(message)
-            outcome, libraries = channel.receive()
+            outcome, libraries, reads = channel.receive()
         except ConnectionError:
             raise RuntimeError(
                 f"{self._operation}: a worker process {worker.fate()} before it finished element {position}"
             ) from None
         _launcher.preload.update(libraries)
+        watch.inherit(lambda: reads)
         if isinstance(outcome, BaseException):
             raise outcome
         return outcome

@@ -14,6 +14,7 @@ import numpy as np
 from gpupipe.ops.parallel.channel import Channel, mapped_frames
 from gpupipe.ops.parallel.pickling import loads, portable, sendable
 from gpupipe.ops.rowwise import Transform
+from gpupipe.storage.fingerprint import watch
 
 # Slow to import and safe to fork. Once a worker has needed one, later workers are born with it.
 PRELOADABLE = (
@@ -67,20 +68,22 @@ def _load(job: int) -> Transform | BaseException:
 
 
 def _answer(channel: Channel, transform: Transform | BaseException) -> None:
-    """Replies with (the results or what ends the pass, the libraries worth preloading)."""
+    """Replies with (the results or what ends the pass, the libraries worth preloading, the files read)."""
     try:
-        chunk, position = channel.receive()
+        chunk, position, watched = channel.receive()
         if isinstance(transform, BaseException):
             raise transform
-        _reply(channel, list(map(sendable, transform(chunk, position))))
+        with watch.noting(watched) as reads:
+            results = list(map(sendable, transform(chunk, position)))
+        _reply(channel, results, reads)
     except ConnectionError:
         sys.exit()
     except BaseException as error:
-        _reply(channel, portable(error))
+        _reply(channel, portable(error), {})
 
 
-def _reply(channel: Channel, outcome: Any) -> None:
+def _reply(channel: Channel, outcome: Any, reads: watch.Reads) -> None:
     # The process ends by being killed.
     sys.stdout.flush()
     sys.stderr.flush()
-    channel.send((outcome, [name for name in PRELOADABLE if name in sys.modules]))
+    channel.send((outcome, [name for name in PRELOADABLE if name in sys.modules], reads))
