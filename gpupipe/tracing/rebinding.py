@@ -38,34 +38,55 @@ def _plain(value: Any) -> Any:
     return np.asarray(value) if type(value) is _Table else value
 
 
-def _either(real: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*args: Any, **kwargs: Any) -> Any:
-        result = (traced if has_stand_in(args) else real)(*map(_plain, args), **kwargs)
+class _Replacement:
+    """Equals what it replaces, because a function may choose by a type or a function, as in `scales[np.uint8]`."""
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __eq__(self, other: object) -> bool:
+        return self._real == other
+
+    def __hash__(self) -> int:
+        return hash(self._real)
+
+    def __repr__(self) -> str:
+        return repr(self._real)
+
+
+class _Function(_Replacement):
+    """Calls `traced` if any argument is a stand-in."""
+
+    def __init__(self, real: Callable[..., Any], traced: Callable[..., Any]) -> None:
+        super().__init__(real)
+        self._traced = traced
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        result = (self._traced if has_stand_in(args) else self._real)(*map(_plain, args), **kwargs)
         return result.view(_Table) if type(result) is np.ndarray else result
 
-    return call
 
-
-class _Cast:
+class _Cast(_Function):
     """Stands for a scalar type. NumPy takes anything with a `dtype` attribute as that dtype."""
 
     def __init__(self, kind: Any) -> None:
+        super().__init__(kind, functools.partial(functions.as_scalar, kind))
         self.dtype = np.dtype(kind)
-        self._call = _either(kind, functools.partial(functions.as_scalar, kind))
-
-    def __call__(self, *args: Any) -> Any:
-        return self._call(*args)
 
 
-class _Module:
-    def __init__(self, module: types.ModuleType) -> None:
-        self._module = module
+class _Override(_Function):
+    """Calls `traced` whatever the arguments."""
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._traced(*args, **kwargs)
+
+
+class _Module(_Replacement):
     def __getattr__(self, name: str) -> Any:
-        member = getattr(self._module, name)
+        member = getattr(self._real, name)
         if id(member) in _REPLACEMENTS:
             return _REPLACEMENTS[id(member)]
-        return _either(member, member) if callable(member) and not isinstance(member, type | np.ufunc) else member
+        return _Function(member, member) if callable(member) and not isinstance(member, type | np.ufunc) else member
 
 
 def _isinstance(*args: Any) -> bool:
@@ -73,16 +94,19 @@ def _isinstance(*args: Any) -> bool:
 
 
 _NUMPY = _Module(np)
-_take = _either(np.take, rearranging.take)
+_take = _Function(np.take, rearranging.take)
 _REPLACEMENTS: dict[int, Any] = {
-    id(np): _NUMPY,
-    id(array_module): lambda array: _NUMPY,
-    id(len): length,
-    id(isinstance): _isinstance,
-    id(np.take): _take,
-    id(np.array): _either(np.array, functools.partial(functions.as_array, copy=True)),
-    id(np.asarray): _either(np.asarray, functools.partial(functions.as_array, copy=None)),
-    **{id(kind): _Cast(kind) for kind in (bool, int, float, *(np.dtype(code).type for code in "?bhilqBHILQefd"))},
+    id(replacement._real): replacement
+    for replacement in (
+        _NUMPY,
+        _take,
+        _Override(array_module, lambda array: _NUMPY),
+        _Override(isinstance, _isinstance),
+        _Function(len, length),
+        _Function(np.array, functools.partial(functions.as_array, copy=True)),
+        _Function(np.asarray, functools.partial(functions.as_array, copy=None)),
+        *map(_Cast, (bool, int, float, *(np.dtype(code).type for code in "?bhilqBHILQefd"))),
+    )
 }
 
 
@@ -100,10 +124,11 @@ def rebound(value: Any, done: dict[int, Any]) -> Any:
     if kind is types.FunctionType:
         return _function(value, done)
     if kind is functools.partial:
-        return functools.partial(rebound(value.func, done), *rebound(value.args, done), **rebound(value.keywords, done))
-    if kind is dict and not set(map(type, value.values())) <= SCALAR_TYPES:
-        return {key: rebound(item, done) for key, item in value.items()}
-    if isinstance(value, list | tuple) and not set(map(type, value)) <= SCALAR_TYPES:
+        function, args, keywords = rebound((value.func, value.args, value.keywords), done)
+        return done.setdefault(id(value), functools.partial(function, *args, **keywords))
+    if kind is dict and not set(map(type, [*value, *value.values()])) <= SCALAR_TYPES:
+        return {rebound(key, done): rebound(item, done) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset) and not set(map(type, value)) <= SCALAR_TYPES:
         return getattr(kind, "_make", kind)(rebound(item, done) for item in value)
     return value
 

@@ -1,6 +1,8 @@
 """Map functions inside pipelines: effects, captured values, specs, `explain` and `gp.vectorized`."""
 
+import functools
 import itertools
+import math
 import warnings
 
 import numpy as np
@@ -105,8 +107,6 @@ def test_before_and_after_batch(device):
 
 
 def test_gather_and_arithmetic_are_one_kernel_and_constants_go_up_once(double, monkeypatch):
-    from gpupipe.devices.registry import get_device
-
     device, uploads = get_device("cuda:0"), []
     asarray = device.asarray
     monkeypatch.setattr(device, "asarray", lambda array: uploads.append(array) or asarray(array))
@@ -213,3 +213,27 @@ def test_one_index_out_of_range_costs_only_its_element(device, table_on_device):
     assert listed(indices.map(lambda i: rows[i] if i < 10 else rows[0]).batch(3)) == [X[[1, 0, 2]].tolist()]
     assert outcomes(indices.filter(lambda i: rows[i].sum() > 0)) == [1, "IndexError", 2]
     assert listed(found.ignore_errors().batch(2)) == [(X[1:3].tolist(), [1, 2])]
+
+
+HALVE = functools.partial(np.multiply, 0.5)
+STEPS = {np.uint8: 1, len: 1, normalise: 1}
+KNOWN = {np, normalise, HALVE}
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda i, how=np.mean: i + (how == np.mean),
+        lambda i, how=math.sqrt: i + (how in (math.exp, math.sqrt)),
+        lambda i, how=np.sum: i + {np.sum: 1}.get(how, 0),
+        lambda i, kind=np.uint8: i + STEPS.get(kind, 0),
+        lambda i: i + (len in STEPS) * (np in KNOWN),
+        lambda i, how=normalise: i + STEPS.get(how, 0) * (how in KNOWN) * (HALVE in KNOWN),
+        lambda i, library=math: i + (library == math),
+        lambda i: i + ("float32" in str(np.float32)),
+    ],
+)
+def test_a_function_that_chooses_by_a_type_or_a_function(function):
+    dataset = gp.Dataset.range(3).map(function)
+    assert listed(dataset) == [1, 2, 3]
+    assert "lifted" in dataset.explain()
