@@ -57,7 +57,11 @@ def is_pure(function: Callable[..., Any]) -> bool:
 def result_spec(function: Callable[..., Any], element_spec: Any) -> Any:
     if isinstance(function, ChunkFunction):
         return function.result_spec(element_spec)
-    return _lifter(function).result_spec(element_spec) if is_pure(function) else UNKNOWN_SPEC
+    if not is_pure(function):
+        return UNKNOWN_SPEC
+    from gpupipe.tracing import inference
+
+    return inference.result_spec(function, element_spec)
 
 
 def explain_function(function: Callable[..., Any], element_spec: Any) -> str:
@@ -67,7 +71,9 @@ def explain_function(function: Callable[..., Any], element_spec: Any) -> str:
         return f"per element, on demand: {reason}"
     if element_spec is UNKNOWN_SPEC:
         return "pure; lifted to whole chunks if its input turns out regular"
-    reason = _lifter(function).obstacle(element_spec)
+    from gpupipe.tracing import inference
+
+    reason = inference.obstacle(function, element_spec)
     return f"per element: {reason}" if reason else "lifted to whole chunks"
 
 

@@ -124,6 +124,7 @@ def functions_by_id() -> dict[int, Library]:
     return found
 
 
+@functools.cache
 def module_named(name: str) -> Module | None:
     name = "numpy" + name.removeprefix("cupy") if name.partition(".")[0] == "cupy" else name
     return Module(name) if name in _MODULES else None

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
+from gpupipe.core.code import with_nested
+
 
 class Instruction(NamedTuple):
     kind: str
@@ -52,22 +54,13 @@ _REASONS = {
 
 
 @functools.lru_cache(maxsize=1024)
-def global_names(code: CodeType) -> tuple[str, ...]:
-    """The globals and builtins that `code` and the functions defined in it read."""
-    names = [each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"]
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            names += global_names(constant)
-    return tuple(dict.fromkeys(names))
-
-
-@functools.lru_cache(maxsize=1024)
 def tests_identity(code: CodeType) -> bool:
     """Whether `code` or a function defined in it uses `is` with anything but None."""
     return any(
         each.opname == "IS_OP" and (before.opname, before.argval) != ("LOAD_CONST", None)
-        for before, each in itertools.pairwise(dis.get_instructions(code))
-    ) or any(tests_identity(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+        for part in with_nested(code)
+        for before, each in itertools.pairwise(dis.get_instructions(part))
+    )
 
 
 @functools.lru_cache(maxsize=1024)

@@ -3,17 +3,16 @@
 import contextlib
 import functools
 import types
-from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from gpupipe.core.arrays import is_device_array
+from gpupipe.core.code import global_names
 from gpupipe.core.ragged import Ragged
 from gpupipe.core.text import Text
 from gpupipe.core.values import NestedDataset
 from gpupipe.tracing import allowed
-from gpupipe.tracing.bytecode import global_names
 
 # All that a value may be: the three marks below, and the functions and modules that it may be or hold.
 Value: TypeAlias = frozenset[Any]
@@ -29,6 +28,8 @@ SCALAR_TYPES = frozenset(
     {type(None), type(...), bool, int, float, complex, str, bytes, Text, range, np.str_, np.bytes_}
     | {np.dtype(code).type for code in "?bhilqBHILQefdFD"}
 )
+# Keeps the place of a function while its helpers are described.
+_UNFINISHED: Any = None
 _MOST_FUNCTIONS = 64
 _MOST_DEPTH = 32
 _MOST_KEYED_ITEMS = 256
@@ -67,24 +68,25 @@ def is_plain_named_tuple(kind: type) -> bool:
     return set(members) <= {*_NAMED_TUPLE_METHODS, "_make", *kind._fields}
 
 
-def globals_of(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
+def globals_of(function: types.FunctionType) -> dict[str, Any]:
     ours, builtins = function.__globals__, function.__builtins__  # type: ignore[attr-defined, unused-ignore]
+    found = {}
     for name in global_names(function.__code__):
         if name in ours or name in builtins:
-            yield name, ours[name] if name in ours else builtins[name]
+            found[name] = ours[name] if name in ours else builtins[name]
+    return found
 
 
-def _variables_of(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
-    code = function.__code__
+def _variables_of(function: types.FunctionType) -> dict[str, Any]:
+    code, found = function.__code__, {}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         try:
-            yield name, cell.cell_contents
+            found[name] = cell.cell_contents
         except ValueError:  # not assigned yet
-            yield name, cell
+            found[name] = cell
     if function.__defaults__:
-        yield from zip(code.co_varnames[: code.co_argcount][::-1], function.__defaults__[::-1], strict=False)
-    if function.__kwdefaults__:
-        yield from function.__kwdefaults__.items()
+        found.update(zip(code.co_varnames[: code.co_argcount][::-1], function.__defaults__[::-1], strict=False))
+    return found | (function.__kwdefaults__ or {})
 
 
 class Captures:
@@ -144,12 +146,11 @@ class Captures:
         if index >= _MOST_FUNCTIONS:
             return self._refuse(name, "one helper function too many")
         described = self._seen[id(function)] = frozenset({Function(index, code)})
-        self.scopes.append(Scope(code, (), ()))
-        self.scopes[index] = Scope(
-            code,
-            tuple([(name, self._describe(value, name)) for name, value in globals_of(function)]),
-            tuple([(name, self._describe(value, name)) for name, value in _variables_of(function)]),
-        )
+        self.scopes.append(_UNFINISHED)
+        parts = []
+        for values in (globals_of(function), _variables_of(function)):
+            parts.append(tuple(zip(values, map(self._describe, values.values(), values), strict=True)))
+        self.scopes[index] = Scope(code, *parts)
         return described
 
     def _compound(self, value: Any, name: str) -> Value:

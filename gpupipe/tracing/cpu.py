@@ -1,5 +1,6 @@
 """Fused elementwise operations in NumPy, block by block, so that everything between input and output stays in cache."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -31,7 +32,7 @@ class _Gather(NamedTuple):
 def _callable(expr: Expr) -> Callable[..., Any]:
     """Takes the operands and `out`."""
     if expr.detail == "cast":
-        return lambda value, out: np.copyto(out, value, casting="unsafe")
+        return _cast
     if expr.detail == "where":
         return lambda condition, yes, no, out: np.copyto(out, np.where(condition, yes, no))
     if expr.detail is np.remainder and expr.dtype.kind in "iu":
@@ -39,6 +40,10 @@ def _callable(expr: Expr) -> Callable[..., Any]:
         if divisor.op == "constant" and not divisor.shape and divisor.detail > 0:
             return _remainder_by_constant
     return expr.detail
+
+
+def _cast(value: np.ndarray, out: np.ndarray) -> None:
+    out[...] = value
 
 
 def _remainder_by_constant(value: np.ndarray, divisor: np.ndarray, out: np.ndarray) -> None:
@@ -76,7 +81,7 @@ class CpuKernel:
                     array = loaded(operand) if type(operand) is Rows else operand
                     arrays[index] = array.reshape(count, *self._shapes[index])
             dtypes, _, operations = self._schedule(())
-            _evaluate(operations, [*arrays, out, *[np.empty(out.shape, dtype) for dtype in dtypes]])
+            _evaluate(operations, [*arrays, out, *map(np.empty, itertools.repeat(out.shape), dtypes)])
         elif not self._as_chain(operands[self._constant.index(False)], out):
             self._in_blocks(arrays, out)
         return out
@@ -188,4 +193,4 @@ class CpuKernel:
 
 def _evaluate(operations: list[Any], values: list[Any]) -> None:
     for function, inputs, target in operations:
-        function(*[values[slot] for slot in inputs], out=values[target])
+        function(*map(values.__getitem__, inputs), out=values[target])

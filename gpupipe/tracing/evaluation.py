@@ -15,7 +15,7 @@ from gpupipe.devices.loading import load_columns
 from gpupipe.devices.registry import CPU
 from gpupipe.tracing import cpu, reading, steps
 from gpupipe.tracing.expression import Expr
-from gpupipe.tracing.program import Fused, Program
+from gpupipe.tracing.program import Program
 from gpupipe.tracing.trace import Output
 
 
@@ -27,21 +27,22 @@ class Evaluation:
         self._chunk = chunk
         self._device = device
         self._uploaded = uploaded
-        self._values: dict[Expr, Any] = {}
+        self._values: dict[Expr, Any] = program.constants.copy()
 
     def result(self) -> Chunk | None:
         """None if some element is one that the program does not cover."""
         program, values = self._program, self._values
         self._read_columns()
         for expr in program.stored:
-            if expr.op != "read":
-                values[expr] = self._compute(expr, CPU if expr.on_host else self._device)
+            if expr not in values:
+                compute = self._fused if expr.op == "elementwise" else self._compute
+                values[expr] = compute(expr, CPU if expr.on_host else self._device)
             if expr in program.guards and not values[expr].all():
                 return None
             for finished in program.last_uses[expr]:
                 del values[finished]
         structure = program.trace.structure
-        columns = [self._column(output) for output in program.trace.outputs]
+        columns = list(map(self._column, program.trace.outputs))
         if self._device is not CPU:
             for index, label in enumerate(nest.labels(structure)):
                 if columns[index].device == HOST and not isinstance(program.trace.outputs[index], int):
@@ -55,19 +56,17 @@ class Evaluation:
             if column.device != self._device.name:
                 column = self._device.admit(column, nest.labels(self._chunk.structure)[expr.detail], False)
             column = reading.without_copy(column)
-            if type(column) is Rows and expr in self._program.lazy:
+            if type(column) is not Rows:
+                self._values[expr] = reading.loaded(column)
+            elif expr in self._program.lazy:
                 self._values[expr] = column
             else:
                 pending[expr] = column
-        for expr, column in zip(pending, load_columns(list(pending.values())), strict=True):
-            self._values[expr] = reading.loaded(column)
+        if pending:
+            self._values.update(zip(pending, map(reading.loaded, load_columns(list(pending.values()))), strict=True))
 
     def _compute(self, expr: Expr, device: Device) -> Any:
         match expr.op:
-            case "constant":
-                return expr.detail
-            case "elementwise":
-                return self._fused(self._program.fused[expr], device)
             case "step":
                 function, settings = expr.detail
                 arrays = [self._on(device, arg) for arg in expr.args]
@@ -81,11 +80,12 @@ class Evaluation:
             case _:
                 return reading.equals(self._chunk.columns[expr.detail[0]], expr.detail[1])
 
-    def _fused(self, fused: Fused, device: Device) -> Array:
+    def _fused(self, expr: Expr, device: Device) -> Array:
+        fused = self._program.fused[expr]
         if device is CPU:
             if cpu.CpuKernel not in fused.kernels:
                 fused.kernels[cpu.CpuKernel] = cpu.CpuKernel(fused)
-            return fused.kernels[cpu.CpuKernel]([self._values[operand] for operand in fused.operands])
+            return fused.kernels[cpu.CpuKernel](list(map(self._values.__getitem__, fused.operands)))
         from gpupipe.tracing import cuda
 
         by_value = cuda.fusable(fused.result)
@@ -128,7 +128,7 @@ class Evaluation:
             one = text_array([output]) if isinstance(output, bytes) else output.detail[None]
             return Dense(one).take(np.zeros(self._chunk.rows, np.int64))
         else:
-            array = self._owned(output)
+            array = self._owned(output) if output.op == "step" else self._values[output]
             extent = output.extent
             column = Jagged(array, offsets_of(to_host(self._values[extent]))) if extent else Dense(array)
         # Each use of a column that is returned twice gathers a copy of its own.
@@ -136,7 +136,7 @@ class Evaluation:
 
     def _owned(self, expr: Expr) -> Array:
         array = self._values[expr]
-        if expr.op != "step" or (expr.detail[0] not in steps.VIEWS and array.flags.c_contiguous):
+        if expr.detail[0] not in steps.VIEWS and array.flags.c_contiguous:
             return array
         copy = (CPU if device_of(array) == HOST else self._device).empty(array.shape, array.dtype)
         copy[...] = array

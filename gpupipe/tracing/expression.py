@@ -90,10 +90,15 @@ def constant(value: Any, dtype: np.dtype | None = None) -> Expr:
     return record("constant", (), array, array.shape, array.dtype)
 
 
+def regular(expr: Expr) -> Expr:
+    if expr.extent:
+        raise Untraceable("it needs more than elementwise arithmetic, slices and the length of a ragged component")
+    return expr
+
+
 def step(function: Callable[..., Any], args: tuple[Expr, ...], *settings: Any) -> Expr:
     """`function(xp, *arrays, *settings)` on whole chunks. A call with no rows gives the shape and dtype."""
-    if any(arg.extent for arg in args):
-        raise Untraceable("it needs more than elementwise arithmetic, slices and the length of a ragged component")
+    args = tuple(map(regular, args))
     empties = [arg.detail if arg.op == "constant" else np.empty((0, *arg.shape), arg.dtype) for arg in args]
     result = function(np, *empties, *settings)
     return record("step", args, (function, settings), result.shape[1:], result.dtype)

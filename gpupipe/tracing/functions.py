@@ -12,8 +12,8 @@ from gpupipe.tracing import arithmetic, steps
 from gpupipe.tracing.arithmetic import Operand, cast, computed
 from gpupipe.tracing.expression import FLOAT64, INT64, Untraceable, constant, step
 from gpupipe.tracing.indexing import reshaped
-from gpupipe.tracing.rearranging import array_tracer, dense, reshape, traces
-from gpupipe.tracing.tracer import FUNCTIONS, METHODS, Tracer, operand
+from gpupipe.tracing.rearranging import array_tracer, dense, reshape
+from gpupipe.tracing.tracer import FUNCTIONS, METHODS, Tracer, operand, traces
 
 
 @traces("astype", "astype")

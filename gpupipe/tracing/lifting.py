@@ -5,20 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from gpupipe.core import nest
 from gpupipe.core.arrays import HOST
 from gpupipe.core.chunk import Chunk
 from gpupipe.core.columns import Column, Dense
 from gpupipe.core.nest import Structure
-from gpupipe.core.node import UNKNOWN_SPEC
-from gpupipe.core.spec import TEXT, TensorSpec
+from gpupipe.core.spec import TensorSpec
 from gpupipe.devices.registry import CPU, get_device
 from gpupipe.tracing.captures import Captures, is_plain_named_tuple
 from gpupipe.tracing.evaluation import Evaluation
-from gpupipe.tracing.expression import Expr
 from gpupipe.tracing.program import Program
 from gpupipe.tracing.rebinding import rebound
-from gpupipe.tracing.trace import Output, Trace, trace
+from gpupipe.tracing.trace import Trace, trace
 
 _MOST_REMEMBERED = 256
 _MOST_REMEMBERED_BYTES = 1 << 18
@@ -37,64 +34,33 @@ class Lifter:
 
     def apply(self, chunk: Chunk) -> Chunk | None:
         """The result for every element, or None if this chunk, left unchanged, must run per element."""
-        name, program = self._program_for(chunk)
+        name = chunk.device
+        program = self.program(chunk.structure, tuple(map(_layout, chunk.columns)), name != HOST)
         if isinstance(program, str):
             return None
         device = CPU if name == HOST else get_device(name)
         evaluation = Evaluation(program, chunk, device, self._uploaded)
         try:
-            with device.active():
-                if not program.trace.branches:
-                    return evaluation.result()
-                # Every branch is computed for every row, so a row must not warn of one that it does not take.
-                quiet: dict[str, Any] = {kind: "ignore" for kind, how in np.geterr().items() if how != "raise"}
-                with np.errstate(**quiet):
-                    return evaluation.result()
+            if device is CPU and not program.trace.branches:
+                return evaluation.result()
+            # Every branch is computed for every row, so a row must not warn of one that it does not take.
+            quiet: dict[str, Any] = {kind: "ignore" for kind, how in np.geterr().items() if how != "raise"}
+            with device.active(), np.errstate(**(quiet if program.trace.branches else {})):
+                return evaluation.result()
         except (FloatingPointError, RuntimeWarning):  # the user has made NumPy's warnings errors
             return None
 
-    def _program_for(self, chunk: Chunk) -> tuple[str, Program | str]:
-        name = chunk.device
-        return name, self._program(chunk.structure, tuple(map(_layout, chunk.columns)), name != HOST)
-
     def lifts(self, chunk: Chunk) -> bool:
         """Whether only its values could keep this chunk from being lifted."""
-        return isinstance(self._program_for(chunk)[1], Program)
+        program = self.program(chunk.structure, tuple(map(_layout, chunk.columns)), chunk.device != HOST)
+        return isinstance(program, Program)
 
     def for_host(self) -> Callable[..., Any]:
         """A function that `lifts`, with NumPy in place of whatever it captures on a GPU."""
         return rebound(self._function, {})
 
-    def result_spec(self, element_spec: Any) -> Any:
-        specs, structure = nest.flatten(element_spec)
-        if all(_sized(spec, 0) == spec for spec in specs):
-            programs = [self._program(structure, tuple(map(_key, specs)), False)]
-        else:
-            programs = [self._at_size(structure, specs, size) for size in _trial_sizes(specs)]
-        traces = [program.trace for program in programs if isinstance(program, Program)]
-        if isinstance(programs[-1], str) or len(traces) < min(2, len(programs)):
-            return UNKNOWN_SPEC
-        if any(each.structure != traces[0].structure for each in traces):
-            return UNKNOWN_SPEC
-        leaves = [_common(outputs, specs) for outputs in zip(*(each.outputs for each in traces), strict=True)]
-        return UNKNOWN_SPEC if None in leaves else traces[0].structure.unflatten(leaves)
-
-    def obstacle(self, element_spec: Any) -> str | None:
-        """Why elements like these would run one by one."""
-        specs, structure = nest.flatten(element_spec)
-        program = self._program(structure, tuple(map(_key, specs)), False)
-        if isinstance(program, Program):
-            return None
-        if all(_sized(spec, 0) == spec for spec in specs):
-            return program
-        regular = self._at_size(structure, specs, _trial_sizes(specs)[-1])
-        return regular if isinstance(regular, str) else f"only where neighbouring elements differ in shape: {program}"
-
-    def _at_size(self, structure: Structure, specs: list[Any], size: int) -> Program | str:
-        with np.errstate(all="ignore"):
-            return self._program(structure, tuple(_key(_sized(spec, size)) for spec in specs), False)
-
-    def _program(self, structure: Structure, layouts: tuple[Any, ...], for_cuda: bool) -> Program | str:
+    def program(self, structure: Structure, layouts: tuple[Any, ...], for_cuda: bool = False) -> Program | str:
+        """The program for components with these `layout_of`s, or why there is none."""
         # Structures are equal whatever the order of a dict's keys, which a function can see.
         signature = structure, _key_order(structure), layouts, for_cuda
         program = self._programs.get(signature)
@@ -125,7 +91,7 @@ def _compile(
         return traced
     if not for_cuda:
         return Program(traced, lambda expr: expr.op == "elementwise")
-    from gpupipe.tracing.cuda import fusable
+    from gpupipe.tracing.cuda_operations import fusable
 
     return Program(traced, fusable)
 
@@ -145,35 +111,8 @@ def _key_order(structure: Structure) -> Any:
 def _layout(column: Column) -> Any:
     if type(column) is Dense and not column.array.dtype.hasobject:
         return column.array.shape[1:], column.array.dtype
-    return _key(column.spec)
+    return layout_of(column.spec)
 
 
-def _key(spec: Any) -> Any:
+def layout_of(spec: Any) -> Any:
     return (spec.shape, spec.dtype) if type(spec) is TensorSpec else None
-
-
-def _trial_sizes(specs: list[Any]) -> tuple[int, ...]:
-    """What to try for the sizes that specs leave open. The last divides in many ways, and keeps an element small."""
-    unknown = max((getattr(spec, "shape", None) or ()).count(None) for spec in specs)
-    return 0, 1, 12, {1: 840, 2: 840, 3: 120}.get(unknown, 24)
-
-
-def _sized(spec: Any, size: int) -> Any:
-    if type(spec) is not TensorSpec or spec.shape is None:
-        return spec
-    return TensorSpec([size if own is None else own for own in spec.shape], spec.dtype)
-
-
-def _common(outputs: tuple[Output, ...], specs: list[Any]) -> Any:
-    """The spec of one output over the traces at several sizes, or None if they disagree."""
-    first = outputs[0]
-    if not isinstance(first, Expr):
-        known = specs[first] if isinstance(first, int) else TensorSpec((), TEXT)
-        return known if len(set(outputs)) == 1 else None
-    exprs = [output for output in outputs if isinstance(output, Expr)]
-    if len(exprs) < len(outputs) or len({(expr.dtype, len(expr.shape)) for expr in exprs}) > 1:
-        return None
-    axes = zip(*(expr.shape for expr in exprs), strict=True)
-    # An axis that is empty in every trial may only be waiting for a longer input.
-    shape = [sizes[0] if len(set(sizes)) == 1 and (sizes[0] or len(sizes) == 1) else None for sizes in axes]
-    return TensorSpec(shape, first.dtype)

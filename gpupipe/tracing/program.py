@@ -51,6 +51,7 @@ class Program:
         for expr in self.stored:
             if expr not in roots:
                 self.last_uses[max(users[expr], key=order.__getitem__)].append(expr)
+        self.constants = {expr: expr.detail for expr in self.stored if expr.op == "constant"}
         self.constant_bytes = sum(expr.detail.nbytes for expr in trace.expressions if expr.op == "constant")
         self.guards = frozenset(trace.guards)
         self.repeated = {output for output, count in Counter(trace.outputs).items() if count > 1}

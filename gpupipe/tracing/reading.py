@@ -18,7 +18,7 @@ def without_copy(column: Column) -> Column:
     """A view of the source, only for reading, where the rows lie side by side in it. Otherwise resolved `Rows`."""
     if type(column) is not Rows:
         return column
-    base, ids = resolved(column)
+    base, ids = column.base.resolve(column.ids)
     if isinstance(ids, range) and (ids.step == 1 or len(ids) == 1) and base.device == column.device:
         if isinstance(base, Dense) and _is_plain(array := base.array[ids.start : ids.start + len(ids)]):
             return Dense(array.reshape(len(column), *column.group, *array.shape[1:]))
@@ -33,7 +33,8 @@ def _is_plain(array: Array) -> bool:
 
 def loaded(column: Column) -> Array:
     """A dense column's array, or the items of a ragged one."""
-    column = load_column(column)
+    if type(column) is Rows:
+        column = load_column(column)
     assert isinstance(column, Dense | Jagged)
     array = column.array if isinstance(column, Dense) else column.trimmed().values
     # Results would inherit a subclass such as `np.memmap`.

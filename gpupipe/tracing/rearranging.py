@@ -11,25 +11,13 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gpupipe.tracing import arithmetic, indexing, steps
 from gpupipe.tracing.arithmetic import Operand, cast, computed
-from gpupipe.tracing.expression import Expr, Untraceable, constant, step
+from gpupipe.tracing.expression import Expr, Untraceable, constant, regular, step
 from gpupipe.tracing.indexing import for_rows, reshaped
-from gpupipe.tracing.tracer import FUNCTIONS, METHODS, Tracer, has_stand_in, operand
-
-
-def traces(names: str, methods: str = "") -> Callable[[Any], Any]:
-    def register(function: Any) -> Any:
-        FUNCTIONS.update(dict.fromkeys(names.split(), function))
-        METHODS.update(dict.fromkeys(methods.split(), function))
-        return function
-
-    return register
+from gpupipe.tracing.tracer import FUNCTIONS, METHODS, Tracer, has_stand_in, operand, traces
 
 
 def dense(value: Any) -> Expr:
-    expr = operand(value).expr
-    if expr.extent:
-        raise Untraceable("it needs more than elementwise arithmetic, slices and the length of a ragged component")
-    return expr
+    return regular(operand(value).expr)
 
 
 def array_tracer(expr: Expr, view_of: Any = None) -> Tracer:

@@ -139,7 +139,7 @@ def _function(function: types.FunctionType, done: dict[int, Any]) -> types.Funct
     namespace: dict[str, Any] = {}
     cells = tuple(types.CellType() for _ in function.__closure__ or ())
     copy = done[id(function)] = types.FunctionType(function.__code__, namespace, function.__name__, None, cells)
-    namespace.update({name: rebound(value, done) for name, value in globals_of(function)})
+    namespace.update({name: rebound(value, done) for name, value in globals_of(function).items()})
     for cell, original in zip(cells, function.__closure__ or (), strict=True):
         cell.cell_contents = rebound(original.cell_contents, done)
     copy.__defaults__ = rebound(function.__defaults__, done)

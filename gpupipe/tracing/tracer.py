@@ -18,6 +18,15 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {}
 METHODS: dict[str, Callable[..., Any]] = {}
 
 
+def traces(names: str, methods: str = "") -> Callable[[Any], Any]:
+    def register(function: Any) -> Any:
+        FUNCTIONS.update(dict.fromkeys(names.split(), function))
+        METHODS.update(dict.fromkeys(methods.split(), function))
+        return function
+
+    return register
+
+
 class StandIn:
     """Refuses every way of looking at its value."""
 
@@ -32,25 +41,10 @@ class StandIn:
         self._refuse()
 
 
-for _name in [
-    "array",
-    "array_function",
-    "array_ufunc",
-    "bool",
-    "bytes",
-    "eq",
-    "float",
-    "format",
-    "getitem",
-    "hash",
-    "index",
-    "int",
-    "iter",
-    "len",
-    "ne",
-]:
-    setattr(StandIn, f"__{_name}__", StandIn._refuse)
-for _name in ("add", "radd", "mod", "lt", "gt", "le", "ge", "repr", "round", "str"):
+for _name in (
+    *("array", "array_function", "array_ufunc", "bool", "bytes", "float", "format", "index", "int", "repr", "str"),
+    *("eq", "ne", "lt", "gt", "le", "ge", "hash", "getitem", "iter", "len", "add", "radd", "mod", "round"),
+):
     setattr(StandIn, f"__{_name}__", StandIn._refuse)
 
 

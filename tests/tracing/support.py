@@ -10,10 +10,16 @@ from gpupipe.core.columns import Dense, Jagged
 from gpupipe.core.text import text_array
 from gpupipe.devices.loading import load
 from gpupipe.devices.registry import get_device
+from gpupipe.tracing.inference import obstacle
 from gpupipe.tracing.lifting import Lifter
 from gpupipe.tracing.purity import impurity
 
 TOLERANCES = {2: 4e-3, 4: 1e-5, 8: 1e-12}
+
+
+def where(function):
+    """A test id for a lambda."""
+    return f"line{function.__code__.co_firstlineno}" if hasattr(function, "__code__") else None
 
 
 def column_of(values):
@@ -62,9 +68,9 @@ def assert_equal_elements(found, expected):
 
 def assert_lifts(function, data, device="cpu", ids=None):
     assert impurity(function) is None
-    chunk, lifter = chunk_of(data, device, ids), Lifter(function)
+    chunk = chunk_of(data, device, ids)
     with np.errstate(all="ignore"):
-        lifted = lifter.apply(chunk)
-        assert lifted is not None, lifter.obstacle(chunk.structure.unflatten(each.spec for each in chunk.columns))
+        lifted = Lifter(function).apply(chunk)
+        assert lifted is not None, obstacle(function, chunk.structure.unflatten(each.spec for each in chunk.columns))
         assert_equal_elements(on_host(lifted), looped(function, chunk_of(data, "cpu", ids)))
     return lifted

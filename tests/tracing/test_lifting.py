@@ -12,7 +12,7 @@ from gpupipe.core.columns import Jagged, Objects, Rows
 from gpupipe.devices.loading import load
 from gpupipe.tracing.lifting import Lifter
 from gpupipe.tracing.purity import impurity
-from tests.tracing.support import assert_equal_elements, assert_lifts, chunk_of, looped, on_host
+from tests.tracing.support import assert_equal_elements, assert_lifts, chunk_of, looped, on_host, where
 
 rng = np.random.default_rng(0)
 # As many rows as columns, so that broadcasting along the wrong axis would not raise.
@@ -27,10 +27,6 @@ CONFIG = {"mean": M, "scale": 2.0}
 TOKENS = gp.Ragged.from_rows([np.arange(n, dtype=np.int32) * 3 % 4 for n in (3, 0, 7, 1, 5)])
 WORDS = [b"US", b"UK", b"US\0", b"", "É".encode()]
 Pair = namedtuple("Pair", "left right")
-
-
-def where(function):
-    return f"line{function.__code__.co_firstlineno}" if hasattr(function, "__code__") else None
 
 
 def scaled(x, y, by=1.5, *, mean=M):

@@ -13,6 +13,7 @@ import pytest
 
 import gpupipe as gp
 from gpupipe.tracing.purity import captured_datasets, impurity
+from tests.tracing.support import where
 
 M = np.ones(3)
 TABLE = np.ones((4, 3))
@@ -317,10 +318,6 @@ IMPURE = [
     writes_without_a_copy,
     keeps_an_attribute,
 ]
-
-
-def where(function):
-    return f"line{function.__code__.co_firstlineno}" if hasattr(function, "__code__") else None
 
 
 @pytest.mark.parametrize("function", PURE, ids=where)

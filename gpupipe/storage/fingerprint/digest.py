@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from gpupipe.core.code import global_names
 from gpupipe.core.node import Node
 from gpupipe.core.ragged import Ragged
 from gpupipe.core.random import Stream
@@ -228,7 +229,7 @@ class _Fingerprinter:
         else:
             self.names |= user_code.names_in(code)
             self.add(code)
-            for name in user_code.globals_in(code):
+            for name in sorted(global_names(code)):
                 if name in function.__globals__:
                     self._add_named(name, function.__globals__[name])
             for name in user_code.user_imports(code, function.__globals__.get("__package__")):

@@ -9,12 +9,13 @@ import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
 from contextlib import suppress
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
+
+from gpupipe.core.code import with_nested
 
 
 @functools.cache
@@ -42,27 +43,15 @@ def library_version(module: str | None) -> str:
     return str(vars(top).get("__version__", "")) if top else ""
 
 
-def _with_nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _with_nested(constant)
-
-
 def names_in(code: CodeType) -> set[str]:
     """Every global and attribute that the code, or code inside it, names."""
-    return {name for part in _with_nested(code) for name in part.co_names}
-
-
-def globals_in(code: CodeType) -> list[str]:
-    steps = (step for part in _with_nested(code) for step in dis.get_instructions(part))
-    return sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
+    return {name for part in with_nested(code) for name in part.co_names}
 
 
 def user_imports(code: CodeType, package: str | None) -> list[str]:
     """The user's own modules that the code imports when it runs."""
     found = set()
-    for part in _with_nested(code):
+    for part in with_nested(code):
         steps = [step for step in dis.get_instructions(part) if step.opname != "EXTENDED_ARG"]
         for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
             if step.opname == "IMPORT_NAME" and (package or not level.argval):
