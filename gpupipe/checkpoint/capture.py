@@ -3,7 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gpupipe.checkpoint.objects import attributes_of, is_plain_object, is_tracked, is_value, naming_of, stateful
+from gpupipe.checkpoint.objects import (
+    attributes_of,
+    is_converted,
+    is_plain_object,
+    is_tracked,
+    is_value,
+    naming_of,
+    simplified,
+    stateful,
+)
 from gpupipe.core.errors import CheckpointError
 from gpupipe.storage.checkpoints.tree import Encoder, Tree, is_plain
 from gpupipe.storage.libraries import library_of
@@ -38,6 +47,8 @@ class Capture:
     def _capture(self, value: Any, key: str) -> Tree:
         if is_value(value):
             return self.encoder.encode(value, key)
+        if is_converted(value):
+            return {**self.encoder.encode(simplified(value), key), "own": True}
         if not is_tracked(value):
             return {"type": "object", "key": key, "children": []}
         if id(value) in self._seen:

@@ -61,7 +61,10 @@ class CheckpointManager:
         """
 
         def read(prefix: Path) -> str:
+            turn = self._rotation.turn_of(prefix)
             restore(self.checkpoint, prefix, strict=True)
+            # Or a rank's next save would be taken for one that another rank has made already.
+            self._turn = max(self._turn, turn)
             return str(prefix)
 
         path = self._rotation.latest(read)

@@ -95,6 +95,20 @@ def is_value(value: Any) -> bool:
     return plain or isinstance(value, set | frozenset | deque) or library_of(value) == "scalar"
 
 
+def is_converted(value: Any) -> bool:
+    """Stored as a simpler value, which only the type of the program's own can turn back."""
+    return isinstance(value, enum.Enum) or type(value) is complex
+
+
+def simplified(value: Any) -> Any:
+    return repr(value) if type(value) is complex else value.value if isinstance(value, enum.Flag) else value.name
+
+
+def converted(like: Any, stored: Any) -> Any:
+    kind: Any = type(like)
+    return kind(stored) if isinstance(like, complex | enum.Flag) else kind[stored]
+
+
 def is_plain_object(value: Any) -> bool:
     kind = type(value)
     if isinstance(value, type | enum.Enum | BaseException) or library_of(value):
@@ -106,8 +120,8 @@ def is_plain_object(value: Any) -> bool:
 
 def is_tracked(value: Any) -> bool:
     """Whether an object's attribute is stored. Functions, files, datasets and the like are not."""
-    container = isinstance(value, Mapping | list | tuple)
-    return bool(container or is_value(value) or library_of(value) or stateful(value) or is_plain_object(value))
+    simple = isinstance(value, Mapping | list | tuple) or is_value(value) or is_converted(value)
+    return bool(simple or library_of(value) or stateful(value) or is_plain_object(value))
 
 
 def attributes_of(value: Any) -> dict[str, str]:

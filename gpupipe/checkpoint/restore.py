@@ -7,7 +7,16 @@ from functools import partial
 from typing import Any
 
 from gpupipe.checkpoint.arrays import check_array, copies_into, jax_replacement
-from gpupipe.checkpoint.objects import Stateful, attributes_of, is_tracked, is_value, naming_of, stateful
+from gpupipe.checkpoint.objects import (
+    Stateful,
+    attributes_of,
+    converted,
+    is_converted,
+    is_tracked,
+    is_value,
+    naming_of,
+    stateful,
+)
 from gpupipe.checkpoint.states import check_state
 from gpupipe.core.errors import CheckpointError
 from gpupipe.core.ragged import Ragged
@@ -65,6 +74,8 @@ class Restore:
         node = self._decoder.resolve(node)
         if is_value(value):
             return self._value(value, node, key)
+        if is_converted(value):
+            return self._converted(value, node, key)
         if not is_tracked(value):
             return _KEPT
         if id(value) in self._done and not isinstance(value, tuple):
@@ -129,7 +140,8 @@ class Restore:
         changed = []
         for name, part in parts.items():
             if name not in children:
-                self.missing.append(join_key(key, name))
+                # A checkpoint need not hold an enum member or a complex number.
+                self.missing += [] if is_converted(part) else [join_key(key, name)]
             elif (new := self._restore(part, children[name], join_key(key, name))) is not _KEPT:
                 changed.append((name, new))
         return changed
@@ -153,6 +165,17 @@ class Restore:
         elif value is not None and not is_value(saved) and getattr(saved, "shape", None) != ():
             raise self._mismatch(value, node, key)
         return saved
+
+    def _converted(self, value: Any, node: Tree, key: str) -> Any:
+        if node["type"] == "object":  # left out when it was written
+            return _KEPT
+        saved = self._take(node)
+        try:
+            return converted(value, saved) if node.get("own") else saved
+        except (KeyError, ValueError, TypeError):
+            raise CheckpointError(
+                f"{key!r} is {saved!r:.80} in the checkpoint, which is no {type(value).__name__}"
+            ) from None
 
     def _array(self, value: Any, node: Tree, key: str) -> Any:
         saved = self._decoder.file.read(node["key"]) if node["type"] == "array" else None

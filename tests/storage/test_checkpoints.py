@@ -1,4 +1,5 @@
 import dataclasses
+import enum
 import random
 import types
 from collections import Counter, OrderedDict, deque, namedtuple
@@ -289,3 +290,39 @@ def test_every_rank_saves_one_checkpoint_and_a_late_rank_displaces_none(tmp_path
             assert gp.read_checkpoint(tmp_path)["step"] == quick.checkpoint.step
     assert [gp.read_checkpoint(path)["step"] for path in late.checkpoints] == [3, 4]
     assert len(list(tmp_path.iterdir())) == 5
+
+
+Phase, Parts = enum.Enum("Phase", "WARM COOL"), enum.Flag("Parts", "HEAD BODY")
+
+
+def test_enum_members_and_complex_numbers(tmp_path):
+    saved = types.SimpleNamespace(phase=Phase.COOL, parts=[Parts.HEAD | Parts.BODY], z=1 + 2j)
+    live = types.SimpleNamespace(phase=Phase.WARM, parts=[Parts.HEAD], z=0j)
+    gp.Checkpoint(run=saved).write(tmp_path / "a")
+    gp.Checkpoint(run=live).read(tmp_path / "a").assert_consumed()
+    assert live == saved
+    with pytest.raises(gp.CheckpointError, match=r"'COOL'.*no Other"):
+        gp.Checkpoint(run={"phase": enum.Enum("Other", "A").A}).read(tmp_path / "a")
+
+
+def test_a_checkpoint_without_an_enum_member_still_fits(tmp_path):
+    gp.Checkpoint(run=types.SimpleNamespace(step=1), table={"phase": print}).write(tmp_path / "a")
+    run, table = types.SimpleNamespace(step=0, phase=Phase.WARM), {"phase": Phase.WARM}
+    gp.Checkpoint(run=run, table=table).read(tmp_path / "a").assert_consumed()
+    assert (run.step, run.phase, table["phase"]) == (1, Phase.WARM, Phase.WARM)
+
+
+def test_a_rank_saves_after_restoring_what_was_written_since_it_started(tmp_path, monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    early, late = (gp.CheckpointManager(gp.Checkpoint(step=0), tmp_path) for _ in range(2))
+    early.save()
+    late.restore_or_initialize()
+    late.checkpoint.step = 5
+    late.save()
+    assert gp.read_checkpoint(tmp_path)["step"] == 5
+
+
+def test_an_unnumbered_save_spares_a_numbered_one(tmp_path):
+    manager = gp.CheckpointManager(gp.Checkpoint(step=0), tmp_path)
+    assert [manager.save(2), manager.save(), manager.save()] == manager.checkpoints

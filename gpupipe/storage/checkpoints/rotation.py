@@ -1,6 +1,7 @@
 """A folder of the latest few checkpoints, listed in its file `checkpoint`."""
 
 import glob
+import itertools
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -55,6 +56,9 @@ class Rotation:
                     raise
         return None
 
+    def turn_of(self, prefix: Path) -> int:
+        return self._read()[0].get(prefix.name, 0)
+
     def last_turn(self) -> int:
         return max(self._read()[0].values(), default=0)
 
@@ -64,7 +68,7 @@ class Rotation:
         with WriterLock(self._listing):
             kept, unsettled = self._read()
             turn = max(kept.values(), default=0) + 1 if turn is None else turn
-            name = file_name(f"{self._stem}-{turn if number is None else number}")
+            name = file_name(self._free_name(kept, turn) if number is None else f"{self._stem}-{number}")
             after = dict(sorted({**kept, name: turn}.items(), key=lambda item: item[1])[-(self._most or 0) :])
             if kept.get(name) == turn or name not in after:
                 return self.folder / name
@@ -76,6 +80,11 @@ class Rotation:
             self._write(after, dropped)
             self._remove(dropped)
         return self.folder / name
+
+    def _free_name(self, kept: dict[str, int], turn: int) -> str:
+        """By the turn, unless a caller gave that number to another checkpoint."""
+        names = (f"{self._stem}-{number}" for number in itertools.count(turn))
+        return next(name for name in names if kept.get(name, turn) == turn)
 
     def _remove(self, names: set[str]) -> None:
         for name in names:
