@@ -3,6 +3,7 @@
 import itertools
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,10 +69,10 @@ class LookupTable:
     def _converted(self, values: np.ndarray) -> np.ndarray:
         dtype = self._default.dtype
         if values.dtype.hasobject == dtype.hasobject and (values.dtype.kind != "c" or dtype.kind == "c"):
-            with np.errstate(invalid="ignore"):
+            with suppress(FloatingPointError), np.errstate(invalid="ignore", over="raise"):
                 converted = values.astype(dtype)
-            if dtype.kind not in "biu" or np.array_equal(converted, values):
-                return converted
+                if dtype.kind not in "biu" or np.array_equal(converted, values):
+                    return converted
         wanted = TensorSpec(self._default.shape, dtype)
         raise SpecError(f"LookupTable: the values do not fit default_value, {wanted}; give it their dtype")
 
@@ -144,9 +145,8 @@ class LookupTable:
         fresh = LookupTable(self._default)
         try:
             values = _on_host(state["values"])
-            if TensorSpec(values.shape[1:], values.dtype) != (
-                ours := TensorSpec(self._default.shape, self._default.dtype)
-            ):
+            ours = TensorSpec(self._default.shape, self._default.dtype)
+            if TensorSpec(values.shape[1:], values.dtype) != ours:
                 raise SpecError(f"its values are {values.dtype} of shape {values.shape[1:]}, not {ours}")
             fresh.insert(state["keys"], values)
         except (LookupError, TypeError) as error:

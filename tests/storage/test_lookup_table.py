@@ -80,3 +80,11 @@ def test_restoring_replaces_the_contents(tmp_path, keys):
     assert table.lookup(keys).tolist() == [5, -1]
     checkpoint.read(empty).assert_consumed()
     assert table.lookup(keys).tolist() == [-1, -1]
+
+
+def test_a_value_that_would_become_infinite_is_refused():
+    table = gp.LookupTable(np.float16(0))
+    table.insert([1, 2], [0.1, np.inf])
+    with pytest.raises(gp.SpecError, match="do not fit"):
+        table.insert([1], [1e9])
+    assert table.lookup([1, 2]).tolist() == [np.float16(0.1), np.inf]
