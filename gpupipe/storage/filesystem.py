@@ -35,7 +35,13 @@ def glob(pattern: AnyPath) -> list[str]:
     if is_remote(pattern):
         return urls.glob(pattern)
     # A real name such as "photo[1].jpg" is not a pattern.
-    return [pattern] if os.path.lexists(pattern) else sorted(local_glob.glob(pattern, recursive=True))
+    if os.path.lexists(pattern):
+        return [pattern]
+    # Nor is that of a real folder, such as "data [2024]".
+    folder = os.path.dirname(pattern)
+    while folder and not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    return sorted(local_glob.glob(local_glob.escape(folder) + pattern[len(folder) :], recursive=True))
 
 
 def walk(folder: AnyPath) -> list[str]:
