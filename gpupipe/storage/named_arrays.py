@@ -51,10 +51,10 @@ def restore_array(
         raise SpecError(f"restore_array: {name!r} in {target} is {spec}, not {as_dtype(dtype)}")
     if not TensorSpec(shape).allows(spec.shape):
         raise SpecError(f"restore_array: {name!r} in {target} has shape {spec.shape}, not {shape}")
-    return deliver(file.read(name, _as_index(slices)), device)
+    return _deliver(file.read(name, _as_index(slices)), device)
 
 
-def deliver(value: Any, device: Any) -> Any:
+def _deliver(value: Any, device: Any) -> Any:
     """A copy of a value from a file, which its reader owns. Text stays on the host."""
     name = HOST if device is None else choose_device(device)
     if name == HOST or isinstance(value, bytes) or value.dtype.hasobject:
