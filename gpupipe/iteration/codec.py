@@ -3,6 +3,7 @@
 import base64
 import sys
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,21 +14,27 @@ from gpupipe.core.chunk import Chunk
 from gpupipe.core.columns import Column, Dense, Jagged, Objects, Rows
 from gpupipe.core.errors import CheckpointError
 from gpupipe.core.ids import as_array
+from gpupipe.core.node import Node
 from gpupipe.core.ragged import Ragged
 from gpupipe.core.spec import as_dtype
 from gpupipe.core.text import text_array
 from gpupipe.core.values import NestedDataset
 from gpupipe.devices.loading import load_column
+from gpupipe.iteration.descriptions import Describer, pipeline_nodes, rebuild
 from gpupipe.sources.table import ChunkTable
 
 TAG = "$"
 
 
 class StateCodec:
-    """`tables` are the pipeline's lasting columns: rows of those are stored as ids."""
+    """`tables` are the pipeline's lasting columns: rows of those are stored as ids. So are datasets within `root`."""
 
-    def __init__(self, tables: Sequence[Column]) -> None:
-        self._tables = tables
+    def __init__(self, tables: Sequence[Column], root: Node | None = None) -> None:
+        self._tables, self._root = tables, root
+
+    @cached_property
+    def _known(self) -> Sequence[Node]:
+        return () if self._root is None else pipeline_nodes(self._root)
 
     def encode(self, value: Any) -> Any:
         if value is None or type(value) in (bool, int, float, str):
@@ -50,16 +57,18 @@ class StateCodec:
             return self._encode_chunk(value)
         if isinstance(value, NestedDataset) and isinstance(value.node, ChunkTable):
             return {TAG: "window", "rows": self._encode_chunk(value.node.table)}
+        if isinstance(value, NestedDataset):
+            describer = Describer(self._known)
+            return {TAG: "dataset", "root": describer.describe(value.node), "parts": self.encode(describer.parts)}
         raise CheckpointError(f"the iterator holds a {type(value).__name__}, which cannot be stored in a state")
 
     def _encode_array(self, array: np.ndarray | np.generic) -> dict[str, Any]:
         described = {"shape": list(array.shape), "scalar": isinstance(array, np.generic)}
         if array.dtype == object:
             return {TAG: "texts", "items": self.encode(array.ravel().tolist()), **described}
-        if array.dtype.names:
-            raise CheckpointError("the iterator holds a structured array, which cannot be stored in a state")
-        data = np.ascontiguousarray(array, array.dtype.newbyteorder("=")).tobytes()
-        return {TAG: "array", "dtype": array.dtype.name, "data": base64.b64encode(data).decode(), **described}
+        dtype = array.dtype.newbyteorder("=")
+        data = base64.b64encode(np.ascontiguousarray(array, dtype).tobytes()).decode()
+        return {TAG: "array", "dtype": _dtype_to_json(dtype), "data": data, **described}
 
     def _encode_chunk(self, chunk: Chunk) -> dict[str, Any]:
         if chunk.error is not None:
@@ -111,12 +120,14 @@ class StateCodec:
                 return text_array(self.decode(value["items"])).reshape(value["shape"])
             case "array":
                 data = bytearray(base64.b64decode(value["data"], validate=True))
-                array = np.frombuffer(data, as_dtype(value["dtype"])).reshape(value["shape"])
+                array = np.frombuffer(data, _dtype_from_json(value["dtype"])).reshape(value["shape"])
                 return array[()] if value["scalar"] else array
             case "ragged":
                 return Ragged(self.decode(value["values"]), self.decode(value["offsets"]))
             case "window":
                 return NestedDataset.of(ChunkTable(self.decode(value["rows"])))
+            case "dataset":
+                return NestedDataset.of(rebuild(value["root"], self.decode(value["parts"]), self._known))
             case "error":
                 return Chunk.failure(_error(value))
             case "chunk":
@@ -140,6 +151,24 @@ class StateCodec:
             checked = Ragged(values, offsets)
             return Jagged(checked.values, checked.offsets.astype(np.int64), text)
         return Objects(self.decode(described["objects"]))
+
+
+def _dtype_to_json(dtype: np.dtype) -> Any:
+    if dtype.type is not np.void:
+        return dtype.name
+    from gpupipe.storage.forms import dtype_to_json
+
+    if dtype.hasobject:
+        raise CheckpointError(f"the iterator holds an array of {dtype}, whose objects cannot be stored in a state")
+    return dtype_to_json(dtype)
+
+
+def _dtype_from_json(described: Any) -> np.dtype:
+    if isinstance(described, str):
+        return as_dtype(described)
+    from gpupipe.storage.forms import dtype_from_json
+
+    return dtype_from_json(described)
 
 
 def _error(described: dict[str, Any]) -> Exception:

@@ -40,13 +40,13 @@ def write_state(root: Node, saved: Saved) -> dict[str, Any]:
 
 def read_state(root: Node, state: Any, streams: int) -> Saved:
     """Raises `CheckpointError` unless `state` is for this pipeline, which has that many random streams."""
-    _check_owner(root, state)
     try:
+        _check_owner(root, state)
         saved = Saved(state["stage"], [[int(seed), int(index)] for seed, index in state["passes"]])
         if saved.stage not in ("new", "running", "finished") or len(saved.passes) != streams:
             raise ValueError("it does not describe this pipeline's pass")
         if saved.stage == "running":
-            saved = saved._replace(plan=list(state["plan"]), cursor=_codec(root).decode(state["cursor"]))
+            saved = saved._replace(plan=list(state["plan"]), cursor={**_codec(root).decode(state["cursor"])})
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise CheckpointError(f"the iterator state is damaged: {error!r}") from error
     return saved
@@ -78,4 +78,4 @@ def _pipeline(root: Node) -> list[str]:
 
 
 def _codec(root: Node) -> StateCodec:
-    return StateCodec([table for node in walk(root) for table in node.tables])
+    return StateCodec([table for node in walk(root) for table in node.tables], root)
