@@ -1,22 +1,18 @@
-"""`python -m benchmarks [WORKLOAD ...]`: gpupipe beside its peers, as a table and a chart."""
+"""`python -m benchmarks [WORKLOAD ...]`: gpupipe beside its peers, as a table and a chart.
 
-import importlib
-import pkgutil
+Results are merged into those already in the output folder.
+"""
+
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
 
 from benchmarks import harness, report, workloads
 
 
-def _workload(name: str) -> ModuleType:
-    return importlib.import_module(f"benchmarks.workloads.{name}")
-
-
 def work(name: str, contender: str, folder: str, seconds: float) -> Iterator[dict]:
-    workload = _workload(name)
+    workload = workloads.named(name)
 
     def run() -> dict:
         result = harness.measure(contender, workload.CONTENDERS[contender](Path(folder)), workload.summarize, seconds)
@@ -27,7 +23,7 @@ def work(name: str, contender: str, folder: str, seconds: float) -> Iterator[dic
 
 
 def run_workload(name: str, only: list[str], pythons: dict[str, str], seconds: float) -> tuple[dict, list[str]]:
-    workload, results = _workload(name), {}
+    workload, results = workloads.named(name), {}
     with tempfile.TemporaryDirectory() as folder:
         workload.prepare(Path(folder))
         for contender in workload.CONTENDERS:
@@ -38,12 +34,12 @@ def run_workload(name: str, only: list[str], pythons: dict[str, str], seconds: f
             found, crash = harness.in_worker("benchmarks", task, python)
             results[contender] = {"failed": crash} if crash else found[0]
             print(f"{name}: {contender}: {report.describe(results[contender])}", file=sys.stderr, flush=True)
-    problems = [f"{name}: {each}" for each in harness.problems(results, getattr(workload, "TOLERANCE", 1e-6))]
+    problems = [f"{name}: {each}" for each in harness.problems(results, workloads.tolerance(name))]
     return {"title": workload.TITLE, "goal": workload.GOAL, "results": results}, problems
 
 
 def main() -> int:
-    available = [module.name for module in pkgutil.iter_modules(workloads.__path__)]
+    available = workloads.names()
     parser = harness.parser("benchmarks", __doc__, seconds=2.0)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(available)}")
     parser.add_argument("--only", action="append", default=[], help="run contenders whose name contains this")

@@ -3,7 +3,6 @@
 import itertools
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
 import threading
@@ -12,8 +11,9 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import report
+from benchmarks import harness, report
 
+MODULE = "benchmarks.costs"
 RUNS = 5
 ROW_BYTES = 3072
 
@@ -122,18 +122,32 @@ COSTS = {
 }
 
 
-def main() -> None:
-    if len(sys.argv) > 1:
-        print(json.dumps(COSTS[sys.argv[1]][0]()))
-        return
-    rows = []
-    for name, (_, unit, goal) in COSTS.items():
-        # The first run fills the kernel cache.
-        command, runs = [sys.executable, "-m", "benchmarks.costs", name], 2 if unit == "MB" else RUNS + 1
-        figures = [json.loads(subprocess.check_output(command)) for _ in range(runs)][1:]
-        rows.append([name, f"{statistics.median(figures):.3g} {unit}", goal])
-    print(report.markdown(["Cost, in a new process", "Measured", "Goal: under"], rows))
+def table(figures: dict[str, float]) -> str:
+    rows = [[name, f"{figures[name]:.3g} {unit}", goal] for name, (_, unit, goal) in COSTS.items()]
+    return report.markdown(["Cost, in a new process", "Measured", "Goal: under"], rows)
+
+
+def _in_new_process(name: str) -> float:
+    found, crash = harness.in_worker(MODULE, {"name": name})
+    if crash:
+        sys.exit(f"{name}: {crash}")
+    return found[0]
+
+
+def main() -> int:
+    parser = harness.parser(MODULE, __doc__)
+    options = parser.parse_args()
+    if options.worker:
+        return harness.serve(lambda name: [COSTS[name][0]()], options.worker)
+    figures = {}
+    for name, (_, unit, _) in COSTS.items():
+        _in_new_process(name)  # This fills the kernel cache.
+        figures[name] = statistics.median(_in_new_process(name) for _ in range(1 if unit == "MB" else RUNS))
+    options.out.mkdir(parents=True, exist_ok=True)
+    (options.out / "costs.json").write_text(json.dumps(figures, indent=1))
+    print(table(figures))
+    return 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

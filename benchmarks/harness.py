@@ -27,9 +27,10 @@ _SLOW = 2.5
 _MOST_COMPILING_PASSES = 20
 
 
-def parser(module: str, description: str | None, seconds: float) -> argparse.ArgumentParser:
+def parser(module: str, description: str | None, seconds: float | None = None) -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
-    made.add_argument("--seconds", type=float, default=seconds, help="time each contender for at least this long")
+    if seconds is not None:
+        made.add_argument("--seconds", type=float, default=seconds, help="time each contender for at least this long")
     made.add_argument("--out", type=Path, default=Path("reports"), help="folder for the results")
     made.add_argument("--worker", type=json.loads, help=argparse.SUPPRESS)
     return made

@@ -26,8 +26,9 @@ def markdown(header: list[str], rows: list[list[str]]) -> str:
 
 
 def standings(results: dict) -> tuple[list[tuple[str, float]], list[tuple[str, float]]]:
+    """The names and rates of our contenders, the compared one first, and of the others, the fastest first."""
     rates = [(name, result["rate"]) for name, result in results.items() if "rate" in result]
-    ours = [entry for entry in rates if is_ours(entry[0])]
+    ours = sorted((entry for entry in rates if is_ours(entry[0])), key=lambda entry: entry[0] != "gpupipe")
     return ours, sorted((entry for entry in rates if entry not in ours), key=lambda entry: -entry[1])
 
 
@@ -56,20 +57,27 @@ def chart(measured: dict, path: Path) -> None:
     names, ratios, goals = zip(*reversed(bars), strict=True)
     figure = Figure(figsize=(8, 1.2 + 0.3 * len(bars)), layout="constrained")
     axes = figure.subplots()
-    drawn = axes.barh(names, ratios, color="#2a7ab0")
-    axes.bar_label(drawn, [f"{ratio:.1f}x" for ratio in ratios], padding=-34, color="white")
+    axes.barh(names, ratios, color="#2a7ab0")
+    # The figures have an axis of their own, outside the plot, where no bar or goal can run into them.
+    axes.secondary_yaxis("right").set_yticks(range(len(bars)), [f"{ratio:.1f}x" for ratio in ratios])
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.scatter(goals, names, marker="|", s=200, color="#d1495b", label="goal", zorder=3)
-    axes.set(xscale="log", xlabel="gpupipe's rate over the fastest peer's", xlim=(min(1, *ratios) / 2, 2 * max(ratios)))
-    axes.legend(loc="lower right")
+    limits = min(1, *ratios) / 2, 1.2 * max(*ratios, *goals)
+    axes.set(xscale="log", xlabel="gpupipe's rate over the fastest peer's", xlim=limits, ymargin=0.01)
+    axes.xaxis.set_major_formatter("{x:g}x")
+    figure.legend(loc="outside lower right", frameon=False)
     figure.savefig(path, dpi=100)
 
 
 def write(measured: dict, folder: Path) -> str:
+    """Stores `measured` over any earlier results, and gives the table of the workloads in it."""
     folder.mkdir(parents=True, exist_ok=True)
+    file = folder / "benchmarks.json"
+    stored = json.loads(file.read_text()) if file.exists() else {}
+    for name, workload in measured.items():
+        stored[name] = workload | {"results": stored.get(name, {}).get("results", {}) | workload["results"]}
+    file.write_text(json.dumps(stored, indent=1))
     machine = f"Items a second on {os.cpu_count()} cores ({platform.machine()}), Python {platform.python_version()}."
-    text = f"{machine}\n\n{table(measured)}\n"
-    (folder / "benchmarks.md").write_text(text)
-    (folder / "benchmarks.json").write_text(json.dumps(measured, indent=1))
-    chart(measured, folder / "benchmarks.png")
-    return text
+    (folder / "benchmarks.md").write_text(f"{machine}\n\n{table(stored)}\n")
+    chart(stored, folder / "benchmarks.png")
+    return f"{machine}\n\n{table({name: stored[name] for name in measured})}\n"
