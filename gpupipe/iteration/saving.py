@@ -4,7 +4,7 @@ import json
 import operator
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +31,10 @@ from gpupipe.storage.datasets.generations import Generations, is_generation
 from gpupipe.storage.datasets.writer import DatasetWriter
 from gpupipe.storage.durable import local_path
 from gpupipe.storage.fingerprint.digest import identify
+from gpupipe.storage.fingerprint.journal import append_reads, check_reads
+from gpupipe.storage.fingerprint.watch import Watch
 from gpupipe.storage.libraries import library_of
-from gpupipe.storage.manifest import distrusting
+from gpupipe.storage.manifest import count, distrusting
 from gpupipe.storage.progress import progress_bar
 
 # Chunks are written this many of a device's chunks at a time, which is enough to share between cores.
@@ -84,9 +86,11 @@ class _Save:
         self._passes = Passes(node)
         # A generation that a checkpoint refers to, and that a failed save therefore leaves in place.
         self._resumable: Path | None = None
+        self._watch, self._reads_size = Watch(), 0
         inside: tuple[str, ...] = ()
         if checkpointing is not None:
             self._identity = identify(FileCache(node, shard_func=shard_func), [str(folder), compression], lenient=True)
+            self._watch.covered = self._identity.covered
             if (directory := checkpointing.rotation.folder) == folder:
                 raise ValueError("checkpoint_args: directory must not be the dataset's own folder; use one inside it")
             inside = directory.relative_to(folder).parts[:1] if directory.is_relative_to(folder) else ()
@@ -95,9 +99,10 @@ class _Save:
     def run(self) -> None:
         self._generations.lock.acquire()
         try:
-            writer, reader = self._resume() or self._start()
-            with closing(reader):
-                self._copy(reader, writer)
+            with self._watch.running() if self._checkpointing else nullcontext():
+                writer, reader = self._resume() or self._start()
+                with closing(reader):
+                    self._copy(reader, writer)
             self._generations.commit(writer.folder, writer.finish(self._declared_spec(writer.rows)))
         finally:
             self._generations.release(self._resumable)
@@ -105,19 +110,26 @@ class _Save:
     def _open(self, planner: Planner, state: State) -> Reader:
         planned, self._choices = planner(self._node), planner.choices
         self._context = Context(self._passes.claim(), plan_nested)
-        return Reader(planned, self._context, state)
+        with self._watch:
+            return Reader(planned, self._context, state)
 
     def _start(self) -> tuple[DatasetWriter, Reader]:
+        self._reads_size = 0
         return DatasetWriter(self._generations.begin(), self._compression), self._open(Planner(), {})
 
     def _copy(self, reader: Reader, writer: DatasetWriter) -> None:
         total, checkpointing = self._node.cardinality, self._checkpointing
         target, rows = get_device("cpu").chunk_bytes * _CHUNKS_AT_ONCE, 1
         with progress_bar(self._generations.folder, total if total >= 0 else None, " elements", writer.rows) as advance:
-            while chunk := reader.read(min(rows, checkpointing.rows_until_due if checkpointing else ALL_ROWS)):
-                if chunk.error:
-                    raise chunk.error
-                writer.append(chunk, self._shard_ids(chunk, writer.rows))
+            while True:
+                with self._watch:
+                    chunk = reader.read(min(rows, checkpointing.rows_until_due if checkpointing else ALL_ROWS))
+                    if chunk is None:
+                        return
+                    if chunk.error:
+                        raise chunk.error
+                    shards = self._shard_ids(chunk, writer.rows)
+                writer.append(chunk, shards)
                 rows = min(int(target / (chunk.row_bytes + 16)) + 1, rows * 16)
                 advance(chunk.rows)
                 if checkpointing:
@@ -135,9 +147,11 @@ class _Save:
 
     def _checkpoint(self, checkpointing: Checkpointing, reader: Reader, writer: DatasetWriter) -> None:
         place = Saved("running", Passes.describe(self._context.draws), list(self._choices), reader.state())
+        self._reads_size = append_reads(writer.folder, self._reads_size, self._watch.take())
         saved = {
             "fingerprint": json.dumps(self._identity.record()),
             "generation": writer.folder.name,
+            "reads": self._reads_size,
             "step": checkpointing.step,
             "iterator": write_state(self._node, place),
             "writer": writer.progress(),
@@ -171,6 +185,8 @@ class _Save:
                 return None
             if not self._identity.matches(json.loads(saved["fingerprint"])):
                 raise CheckpointError(f"{prefix} is from another pipeline, or its functions or inputs have changed")
+            self._reads_size = count(saved.get("reads", 0))
+            check_reads(generation, self._reads_size)
             self._resumable = generation
             writer = DatasetWriter(generation, self._compression)
             writer.resume(saved["writer"])

@@ -4,7 +4,7 @@ import functools
 import os
 import sqlite3
 import threading
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +59,7 @@ class Source:
 READERS = {
     "map": lambda root: Dataset.range(3).map(lambda i: np.loadtxt(f"{root}/{i}.txt", int)),
     "threads": lambda root: Dataset.range(3).map(lambda i: number(root, i), 2).prefetch(2),
+    "processes": lambda root: Dataset.range(3).map(lambda i: int(np.loadtxt(f"{root}/{i}.txt")), 1, processes=True),
     "read_file": lambda root: paths(root).map(gp.read_file).map(int),
     "lines": lambda root: paths(root).flat_map(lambda path: gp.TextLineDataset(path)).map(int),
     "generator": lambda root: Dataset.from_generator(lambda: (number(root, i) for i in range(3)), np.int64, ()),
@@ -171,29 +172,16 @@ def test_an_abandoned_pass_stops_watching(tmp_path, root):
     assert not watch._watches and threading.active_count() <= threads
 
 
-def in_compiled_code(root):
-    pytest.importorskip("pyarrow")
-    import pyarrow as pa
+def test_reads_that_cannot_be_seen_are_reused_only_with_a_version(tmp_path, root):
+    pa = pytest.importorskip("pyarrow")
 
-    return Dataset.range(3).map(lambda i: int(pa.memory_map(f"{root}/{i}.txt").read()))
-
-
-UNSEEN = {
-    "memory_map": in_compiled_code,
-    "processes=True": lambda root: Dataset.range(3).map(
-        lambda i: int(np.loadtxt(f"{root}/{i}.txt")), 1, processes=True
-    ),
-}
-
-
-@pytest.mark.parametrize("reader", UNSEEN)
-def test_reads_that_cannot_be_seen_are_reused_only_with_a_version(tmp_path, root, reader):
     def run(**options):
-        return listed(UNSEEN[reader](root).cache(tmp_path / "kept", **options))
+        dataset = Dataset.range(3).map(lambda i: int(pa.memory_map(f"{root}/{i}.txt").read()))
+        return listed(dataset.cache(tmp_path / "kept", **options))
 
     assert run() == [0, 1, 2]
     put(root, 1, 7)
-    with pytest.warns(UserWarning, match=f"{reader}.*version="):
+    with pytest.warns(UserWarning, match=r"memory_map.*version="):
         assert run() == [0, 7, 2]
     assert run(version=1) == [0, 7, 2]
     first = generation(tmp_path / "kept")
@@ -263,3 +251,20 @@ def test_a_state_goes_on_with_the_unproven_files_that_it_was_reading(tmp_path, r
     resumed = iter(build())
     resumed.load_state_dict(iterator.state_dict())
     assert listed(resumed) == [1, 2]
+
+
+@pytest.mark.parametrize("changed", [False, True])
+def test_a_save_resumes_only_if_the_files_that_it_read_are_the_same(tmp_path, root, changed):
+    def save():
+        READERS["map"](root).save(tmp_path / "saved", checkpoint_args={"directory": tmp_path / "progress"})
+
+    os.remove(f"{root}/2.txt")
+    with pytest.raises(FileNotFoundError):
+        save()
+    first = generation(tmp_path / "saved")
+    put(root, 2, 2)
+    put(root, 0, 9 * changed)
+    with pytest.warns(UserWarning, match=r"0\.txt has changed") if changed else nullcontext():
+        save()
+    assert listed(Dataset.load(tmp_path / "saved")) == [9 * changed, 1, 2]
+    assert (generation(tmp_path / "saved") != first) == changed and not list(tmp_path.rglob("*.journal"))

@@ -20,6 +20,7 @@ from gpupipe.storage.blocks.buffer_file import BufferWriter
 from gpupipe.storage.blocks.compression import codec_for
 from gpupipe.storage.datasets.column_writer import ColumnWriter
 from gpupipe.storage.durable import Syncer, sync
+from gpupipe.storage.fingerprint.journal import READS_JOURNAL
 from gpupipe.storage.forms import spec_to_json
 from gpupipe.storage.manifest import count
 
@@ -125,7 +126,7 @@ class DatasetWriter:
             self._runs = self._buffer("shards", "runs", 16)
             self._runs.resume(progress["shards"])
         for path in list(self.folder.iterdir()):
-            if path.stem not in self._stems:  # begun after the checkpoint
+            if path.stem not in self._stems and path.name != READS_JOURNAL:  # begun after the checkpoint
                 path.unlink()
 
 

@@ -208,9 +208,7 @@ class _Fingerprinter:
             self.clues.holds_paths |= bool(node.tables)
             self.clues.holds_fragments |= not node.tables
             self.clues.names |= {node.op} if node.inputs else set()
-        if getattr(node, "processes", False):
-            self.clues.elsewhere = "processes=True"
-        elif node.op == "DataServiceDataset":
+        if node.op == "DataServiceDataset":
             self.clues.elsewhere = "distribute"
         elif hasattr(node, "shelf") and node.is_stored():
             self.clues.elsewhere = "a cache() that was filled earlier"

@@ -9,8 +9,7 @@ from typing import Any
 
 import xxhash
 
-from gpupipe.storage import filesystem, urls
-from gpupipe.storage.fingerprint.watch import Reads, current_stamp, stamp_of
+from gpupipe.storage.fingerprint.watch import Reads, first_changed, stamp_of
 from gpupipe.storage.manifest import MOST_BYTES
 
 _MOST_UNPACKED_BYTES = 1 << 30
@@ -49,12 +48,9 @@ class Identity:
         if not isinstance(files := record.get("files"), dict) or not files.items() <= self.files.items():
             return False
         try:
-            reads = reads_in(record)
+            return first_changed(reads_in(record)) is None
         except (TypeError, ValueError, RecursionError, zlib.error):
             return False
-        remote = [key for key in reads if filesystem.is_remote(key[1])]
-        now = dict(zip(remote, urls.requests().map(lambda key: current_stamp(*key), remote), strict=True))
-        return all((now[key] if key in now else current_stamp(*key)) == stamp for key, stamp in reads.items())
 
     def is_proven_by(self, record: dict[str, Any]) -> bool:
         """Whether a record that matches knows of every file that was read."""

@@ -54,7 +54,7 @@ def unwatched() -> Iterator[None]:
         _thread.unwatched = before
 
 
-def current_stamp(kind: str, path: str) -> str | None:
+def _current_stamp(kind: str, path: str) -> str | None:
     remote = filesystem.is_remote(path)
     if kind == FILE and not remote:
         return stamp_of(path)
@@ -69,6 +69,12 @@ def current_stamp(kind: str, path: str) -> str | None:
         return f"unknown {os.urandom(8).hex()}"
 
 
+def first_changed(reads: Reads) -> str | None:
+    remote = [key for key in reads if filesystem.is_remote(key[1])]
+    now = dict(zip(remote, urls.requests().map(lambda key: _current_stamp(*key), remote), strict=True))
+    return next((key[1] for key in reads if (now[key] if key in now else _current_stamp(*key)) != reads[key]), None)
+
+
 class Watch:
     """Notes what any thread reads while it runs, except the main thread and the consumer outside `with watch`.
 
@@ -80,7 +86,7 @@ class Watch:
         self.covered: Collection[str] = ()
         self._reads: Reads = {}
         self._written: set[str] = set()
-        self._outside = {threading.main_thread()}
+        self._outside = {threading.main_thread(), threading.current_thread()}
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -101,6 +107,11 @@ class Watch:
         """Each stamp from before the first read; for a file that the pass itself wrote, from now."""
         reads = self._reads.copy()
         return reads | {(FILE, path): stamp_of(path) for path in self._written.copy() if (FILE, path) in reads}
+
+    def take(self) -> Reads:
+        """What has been read since the last call, without the pass's own files."""
+        taken = [self._reads.popitem() for _ in range(len(self._reads))]
+        return {key: stamp for key, stamp in taken if key[1] not in self._written}
 
 
 def is_watched() -> bool:
@@ -131,7 +142,7 @@ def _listening() -> list[Watch]:
 
 @functools.cache
 def _install() -> None:
-    """Only once a cache fills, because a hook can never be removed."""
+    """Only when it is needed, because a hook can never be removed."""
     sys.addaudithook(_hear)
 
 
@@ -153,7 +164,7 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
         if flags & (os.O_WRONLY | os.O_RDWR):
             watch._written.add(path)
         if not flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL) and path not in watch.covered:
-            watch._reads.update({key: current_stamp(*key) for key in keys if key not in watch._reads})
+            watch._reads.update({key: _current_stamp(*key) for key in keys if key not in watch._reads})
 
 
 def _is_bystander(code_file: str) -> bool:
