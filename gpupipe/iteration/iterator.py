@@ -18,6 +18,7 @@ from gpupipe.iteration.elastic import ElasticReader, is_elastic
 from gpupipe.iteration.ranks import check_ranks, rank_shards
 from gpupipe.iteration.saved import Saved, read_state, write_state
 from gpupipe.ops.reader import Reader
+from gpupipe.plan.guards import check_shards
 from gpupipe.plan.passes import Passes
 from gpupipe.plan.rewrite import Planner, plan_nested
 
@@ -129,6 +130,7 @@ class DatasetIterator:
             self._unpacked = left
 
     def _draws(self) -> dict[Stream, Draw]:
+        check_shards(self._node, self._passes.upcoming())
         self._unclaimed = self._forgives_peek
         return self._passes.upcoming() if self._unclaimed else self._passes.claim()
 
