@@ -82,18 +82,28 @@ class Joined(Column):
     def row_bytes(self) -> float:
         return max(part.row_bytes for part in self._parts)
 
-    def resolve(self, ids: Ids) -> tuple[Column, Ids]:
-        rows = as_array(ids)
+    def _locate(self, rows: np.ndarray) -> tuple[list[tuple[Column, Ids]], np.ndarray]:
+        """The bases and ids that hold these rows, and the place of each row among those, end to end."""
         owners = np.searchsorted(self._starts, rows, side="right") - 1
-        places = {owner: np.flatnonzero(owners == owner) for owner in np.flatnonzero(np.bincount(owners)).tolist()}
-        picked = [self._parts[owner].take(rows[at] - self._starts[owner]) for owner, at in places.items()]
-        found = [part.base.resolve(part.ids) for part in picked or [self._parts[0].slice(0, 0)]]
+        found, order, count = [], np.empty(len(rows), np.int64), 0
+        for owner in np.flatnonzero(np.bincount(owners)).tolist() or [0]:
+            at = np.flatnonzero(owners == owner)
+            part = self._parts[owner].take(rows[at] - self._starts[owner])
+            if isinstance(part.base, Joined):
+                pieces, places = part.base._locate(as_array(part.ids))
+            else:
+                pieces, places = [part.base.resolve(part.ids)], np.arange(len(at))
+            found += pieces
+            order[at] = count + places
+            count += len(at)
+        return found, order
+
+    def resolve(self, ids: Ids) -> tuple[Column, Ids]:
+        found, order = self._locate(as_array(ids))
         if len(found) == 1:
             return found[0]
-        order = np.empty(len(rows), np.int64)
-        order[np.concatenate(list(places.values()))] = np.arange(len(rows))
         if self.row_bytes >= _WIDE_ROW_BYTES and (array := gather_from_several(found, order)) is not None:
-            return Fresh(array), range(len(rows))
+            return Fresh(array), range(len(order))
         together = _copied_together([base.take(part_ids).on(self.device) for base, part_ids in found])
         return together.base if isinstance(together, Rows) else together, order
 

@@ -23,5 +23,7 @@ def in_turns(parts: Sequence[Chunk], rows: int, block: int = 1) -> Chunk:
     """The first `rows` of each part, `block` at a time. The parts have one structure."""
     if len(parts) == 1:
         return parts[0].slice(0, rows)
-    joined = concatenate([part.slice(0, rows) for part in parts])
+    # As ids, so that wide rows are copied once, straight to their places.
+    wide = parts[0].row_bytes >= WIDE_BYTES
+    joined = concatenate([part.take(range(rows)) if wide else part.slice(0, rows) for part in parts])
     return joined if rows == block else joined.take(order_of_turns(1, len(parts), rows, block))

@@ -152,6 +152,8 @@ def test_a_function_may_write_to_a_wide_element(function):
 GROUPED = Dataset.from_tensor_slices(GROUPS)
 ROWS = Dataset.from_tensor_slices(GROUPS.reshape(256, -1))
 WIDE = {
+    "shuffled": lambda: GROUPED.flat_map(lambda group: Dataset.from_tensor_slices(group).shuffle(16)),
+    "an array for each": lambda: Dataset.range(16).interleave(lambda i: Dataset.from_tensor_slices(GROUPS[i]), 3),
     "lifted": lambda: GROUPED.interleave(Dataset.from_tensor_slices, 4, num_parallel_calls=2),
     "shards in parallel": lambda: Dataset.range(4).interleave(lambda i: ROWS.shard(4, i), 4, num_parallel_calls=2),
 }

@@ -15,6 +15,8 @@ from gpupipe.devices.cpu.pool import parallel_for
 # Smaller sources are left to NumPy, so that tiny pipelines never wait for Numba.
 COMPILED_FROM_BYTES = 1 << 21
 _COMPILED_FROM_ROWS = 256
+# A few rows this wide are quicker to copy once from Python than twice by NumPy.
+_ONE_BY_ONE_FROM_BYTES = 1 << 13
 _FILLER_BYTES = 4096
 _CACHE_LINE = 64
 
@@ -54,16 +56,22 @@ def _gather_compiled(out: np.ndarray, origin: int, stride: int, index: np.ndarra
 
 
 def gather_from_several(parts: Sequence[tuple[Any, Ids]], order: np.ndarray) -> np.ndarray | None:
-    """Rows `order` of these (column, ids) end to end, in one copy. None unless all are large, plain host arrays."""
+    """Rows `order` of these (column, ids) end to end, in one copy. None unless all are plain host arrays."""
     if not all(isinstance(base, Dense) and base.device == HOST for base, _ in parts):
         return None
     arrays = [base.array for base, _ in parts]
     if not all(array.dtype.isnative and array[:1].flags.c_contiguous for array in arrays):
         return None
-    if sum(array.nbytes for array in arrays) < COMPILED_FROM_BYTES:
+    small = sum(array.nbytes for array in arrays) < COMPILED_FROM_BYTES
+    if small and arrays[0][:1].nbytes < _ONE_BY_ONE_FROM_BYTES:
         return None
-    addresses = [address(base.array) + as_array(ids) * base.array.strides[0] for base, ids in parts]
     out = memory.empty((len(order), *arrays[0].shape[1:]), arrays[0].dtype)
+    if small:
+        rows = [base.array[row] for base, ids in parts for row in as_array(ids).tolist()]
+        for target, place in enumerate(order.tolist()):
+            out[target] = rows[place]
+        return out
+    addresses = [address(base.array) + as_array(ids) * base.array.strides[0] for base, ids in parts]
     _gather_compiled(out, 0, 1, np.concatenate(addresses)[order])
     return out
 
