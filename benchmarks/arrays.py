@@ -1,31 +1,20 @@
-"""What the workloads over arrays in memory share."""
+"""The input of a workload over arrays: made once, and read by each contender's process."""
 
 import numpy as np
 
 
-def torch_loader(fetch, ids, batch_size):
-    """A DataLoader in its best idiom for arrays: `fetch` gets a whole batch of indices at once.
+def preparing(make):
+    """Turns a function from a seeded generator to a list of arrays into a workload's `prepare`."""
 
-    `ids()` gives a tensor of the indices of one pass.
-    """
-    import torch
+    def prepare(folder):
+        for index, array in enumerate(make(np.random.default_rng(0))):
+            np.save(folder / f"{index}.npy", array)
 
-    class Batches(torch.utils.data.Dataset):
-        def __getitem__(self, indices):
-            return fetch(indices)
-
-    class Indices(torch.utils.data.Sampler):
-        def __iter__(self):
-            return iter(ids().split(batch_size))
-
-    return torch.utils.data.DataLoader(Batches(), batch_size=None, sampler=Indices(), collate_fn=lambda batch: batch)
+    return prepare
 
 
-def tf_id_batches(count, batch_size):
-    """Far quicker than `range(count).shuffle(count).batch(batch_size)`."""
-    import tensorflow as tf
-
-    return tf.data.Dataset.range(1).map(lambda _: tf.random.shuffle(tf.range(count))).rebatch(batch_size)
+def load(folder):
+    return tuple(map(np.load, sorted(folder.glob("*.npy"))))
 
 
 def total(array):

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from benchmarks.arrays import load
+
 BATCH = 256
 
 
@@ -27,11 +29,11 @@ def ray_data(rows, function, blocks):
     return lambda: (batch["data"] for batch in mapped.iter_batches(batch_size=BATCH, prefetch_batches=4))
 
 
-def contenders(load, function):
+def contenders(function):
     return {
-        "gpupipe": lambda folder: pipeline_over(load(folder), function).__iter__,
-        "Ray Data, 8 blocks": lambda folder: ray_data(load(folder), function, 8),
-        "Ray Data, 32 blocks": lambda folder: ray_data(load(folder), function, 32),
+        "gpupipe": lambda folder: pipeline_over(*load(folder), function).__iter__,
+        "Ray Data, 8 blocks": lambda folder: ray_data(*load(folder), function, 8),
+        "Ray Data, 32 blocks": lambda folder: ray_data(*load(folder), function, 32),
     }
 
 

@@ -5,21 +5,21 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import arrays
+
 BATCH = 512
 SEED = 0
 
 
-def write_input(folder: Path, rows: int) -> None:
-    """Random walks, which compress about as little as photographs do."""
-    rng = np.random.default_rng(SEED)
-    steps = rng.integers(-3, 4, (rows, 32, 32, 3), np.int8).view(np.uint8)
-    steps[:, :, 0] = rng.integers(0, 256, (rows, 1, 3), np.uint8)
-    np.save(folder / "images.npy", np.cumsum(steps, axis=2, dtype=np.uint8))
-    np.save(folder / "labels.npy", rng.integers(0, 10, rows))
+def preparing(rows: int):
+    @arrays.preparing
+    def prepare(rng):
+        """Random walks, which compress about as little as photographs do."""
+        steps = rng.integers(-3, 4, (rows, 32, 32, 3), np.int8).view(np.uint8)
+        steps[:, :, 0] = rng.integers(0, 256, (rows, 1, 3), np.uint8)
+        return np.cumsum(steps, axis=2, dtype=np.uint8), rng.integers(0, 10, rows)
 
-
-def _rows(library, folder: Path):
-    return library.from_tensor_slices((np.load(folder / "images.npy"), np.load(folder / "labels.npy")))
+    return prepare
 
 
 def _gpupipe():
@@ -55,7 +55,7 @@ def savers(compression: str | None) -> dict:
     def contender(get_library, name: str, replaces_by_itself: bool):
         def build(folder: Path):
             library, path = get_library(), str(folder / name)
-            dataset = _rows(library, folder)
+            dataset = library.from_tensor_slices(arrays.load(folder))
 
             def save():
                 if not replaces_by_itself:
@@ -76,7 +76,7 @@ def loaders(compression: str | None, shuffled: bool) -> dict:
     def contender(get_library, name: str, prefetch: bool):
         def build(folder: Path):
             library, path = get_library(), str(folder / name)
-            dataset = _rows(library, folder)
+            dataset = library.from_tensor_slices(arrays.load(folder))
             dataset.save(path, compression=compression)
             count = len(dataset)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.arrays import torch_loader
+from benchmarks.peers import tf_permutation, torch_loader
 from benchmarks.sweep.inputs import Inputs
 from benchmarks.sweep.shapes import GROUP
 
@@ -103,7 +103,7 @@ class TfBench(DatasetBench):
         return ids.rebatch(self.batch).map(fetch, -1).prefetch(-1)
 
     def permutation(self) -> Any:
-        return self.Dataset.range(1).map(lambda _: self.lib.random.shuffle(self.lib.range(self.count)))
+        return tf_permutation(self.count)
 
 
 class TorchBench(Bench):

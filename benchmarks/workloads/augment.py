@@ -1,8 +1,9 @@
 """CIFAR-style augmentation of uint8 images in memory."""
 
-import os
-
 import numpy as np
+
+from benchmarks.arrays import load, preparing
+from benchmarks.peers import dali_passes, ffcv_passes, grain_passes, numpy_normalized, tf_permutation
 
 TITLE = "augment: 32x32 uint8, shuffle, padded crop, flip, normalise, CHW float32"
 GOAL = 3
@@ -10,17 +11,19 @@ GOAL = 3
 TOLERANCE = 0.01
 COUNT, BATCH, SIDE, PADDING = 50_000, 512, 32, 4
 MEAN, STD = np.array([125.3, 123.0, 113.9], np.float32), np.array([63.0, 62.1, 66.7], np.float32)
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
-def prepare(folder):
-    random = np.random.default_rng(0)
-    np.save(folder / "images.npy", random.integers(0, 256, (COUNT, SIDE, SIDE, 3), np.uint8))
-    np.save(folder / "labels.npy", random.integers(0, 10, COUNT))
+@preparing
+def prepare(rng):
+    return rng.integers(0, 256, (COUNT, SIDE, SIDE, 3), np.uint8), rng.integers(0, 10, COUNT)
 
 
-def load(folder):
-    return np.load(folder / "images.npy"), np.load(folder / "labels.npy")
+def with_padding(images):
+    return np.pad(images, ((0, 0), (PADDING, PADDING), (PADDING, PADDING), (0, 0)))
+
+
+def padded_planes(images):
+    return np.ascontiguousarray(with_padding(images).transpose(0, 3, 1, 2))
 
 
 def summarize(batches):
@@ -76,7 +79,7 @@ def tf_batches(folder):
     import tensorflow as tf
 
     images, labels = load(folder)
-    padded = tf.constant(np.pad(images, ((0, 0), (PADDING, PADDING), (PADDING, PADDING), (0, 0))))
+    padded = tf.constant(with_padding(images))
     labels, pixels = tf.constant(labels), tf.range(SIDE)
 
     def augment(ids):
@@ -87,8 +90,7 @@ def tf_batches(folder):
         crops = tf.transpose(tf.gather(crops, columns, axis=2, batch_dims=1), (0, 3, 1, 2))
         return (tf.cast(crops, tf.float32) - MEAN[:, None, None]) * (1 / STD[:, None, None]), tf.gather(labels, ids)
 
-    order = tf.data.Dataset.from_tensors(0).map(lambda _: tf.random.shuffle(tf.range(COUNT)))
-    batches = order.rebatch(BATCH).map(augment, num_parallel_calls=tf.data.AUTOTUNE)
+    batches = tf_permutation(COUNT).rebatch(BATCH).map(augment, num_parallel_calls=tf.data.AUTOTUNE)
     return batches.prefetch(tf.data.AUTOTUNE).__iter__
 
 
@@ -112,39 +114,23 @@ def grain_batches(folder):
     import grain
 
     images, labels = load(folder)
-    padded = np.pad(images.transpose(0, 3, 1, 2), ((0, 0), (0, 0), (PADDING, PADDING), (PADDING, PADDING)))
-    windows = np.lib.stride_tricks.sliding_window_view(np.ascontiguousarray(padded), (SIDE, SIDE), (2, 3))
+    windows = np.lib.stride_tricks.sliding_window_view(padded_planes(images), (SIDE, SIDE), (2, 3))
 
     def augment(ids, random):
         top, left = random.integers(2 * PADDING + 1, size=(2, len(ids)))
         crops, flipped = windows[ids, :, top, left], random.random(len(ids)) < 0.5
         crops[flipped] = crops[flipped, :, :, ::-1]
-        values = crops.astype(np.float32)
-        values -= MEAN[:, None, None]
-        values *= 1 / STD[:, None, None]
-        return values, labels[ids]
+        return numpy_normalized(crops, MEAN, STD), labels[ids]
 
     dataset = grain.MapDataset.range(COUNT).seed(0).shuffle().batch(BATCH).random_map(augment)
-    return dataset.to_iter_dataset(grain.ReadOptions(num_threads=CORES, prefetch_buffer_size=4)).__iter__
-
-
-def dali_passes(build, count, batch):
-    """Whole passes over a CPU pipeline of (images, labels) whose last batch is filled up."""
-    built = build(batch_size=batch, num_threads=CORES, device_id=None)
-    built.build()
-
-    def batches():
-        for start in range(0, count, batch):
-            yield tuple(np.asarray(output.as_tensor())[: count - start] for output in built.run())
-
-    return batches
+    return grain_passes(dataset)
 
 
 def dali(folder):
     from nvidia.dali import fn, pipeline_def
 
     images, labels = load(folder)
-    padded = np.pad(images, ((0, 0), (PADDING, PADDING), (PADDING, PADDING), (0, 0)))
+    padded = with_padding(images)
 
     def gathered():
         order = np.resize(np.random.permutation(COUNT), (-(-COUNT // BATCH), BATCH))
@@ -159,21 +145,6 @@ def dali(folder):
         return fn.crop_mirror_normalize(pixels, mean=MEAN.tolist(), std=STD.tolist(), **window), numbers
 
     return dali_passes(build, COUNT, BATCH)
-
-
-def ffcv_passes(folder, samples, field, steps, mean, std, batch):
-    """Writes FFCV's own file first. Its CHW batches are views of HWC memory."""
-    from ffcv import transforms
-    from ffcv.fields import IntField
-    from ffcv.fields.decoders import IntDecoder
-    from ffcv.loader import Loader, OrderOption
-    from ffcv.writer import DatasetWriter
-
-    path = str(folder / "data.beton")
-    DatasetWriter(path, {"image": field, "label": IntField()}, num_workers=1).from_indexed_dataset(samples)
-    finish = [transforms.NormalizeImage(mean, std, np.float32), transforms.ToTensor(), transforms.ToTorchImage()]
-    pipelines = {"image": [*steps, *finish], "label": [IntDecoder(), transforms.ToTensor()]}
-    return Loader(path, batch, CORES, order=OrderOption.RANDOM, drop_last=False, pipelines=pipelines).__iter__
 
 
 def ffcv(folder):

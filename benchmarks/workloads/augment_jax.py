@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from benchmarks.frameworks import to_jax
+from benchmarks.arrays import load
+from benchmarks.peers import to_jax
 from benchmarks.workloads import augment
 from benchmarks.workloads.augment import BATCH, COUNT, MEAN, PADDING, SIDE, STD
 
@@ -15,9 +16,8 @@ def jax_batches(folder):
     """The images stay in JAX, padded and made CHW once; one compiled call makes each batch."""
     import jax
 
-    images, labels = augment.load(folder)
-    padded = np.pad(images.transpose(0, 3, 1, 2), ((0, 0), (0, 0), (PADDING, PADDING), (PADDING, PADDING)))
-    arrays, random = jax.device_put((np.ascontiguousarray(padded), labels)), np.random.default_rng(0)
+    images, labels = load(folder)
+    arrays, random = jax.device_put((augment.padded_planes(images), labels)), np.random.default_rng(0)
 
     @jax.jit
     def make(draws, padded, labels):

@@ -1,6 +1,6 @@
 """The augment workload, delivered as PyTorch tensors."""
 
-from benchmarks.frameworks import to_torch
+from benchmarks.peers import to_torch
 from benchmarks.workloads import augment
 
 TITLE = "augment, as PyTorch tensors"

@@ -3,6 +3,7 @@
 import numpy as np
 
 from benchmarks import on_ray
+from benchmarks.arrays import preparing
 
 TITLE = "distribute: log spectrograms of 16 kB signals on a local Ray"
 GOAL = 1
@@ -11,12 +12,9 @@ ROWS, SAMPLES, WINDOW, HOP = 16_384, 4096, 256, 32
 summarize = on_ray.summarize
 
 
-def prepare(folder):
-    np.save(folder / "signals.npy", np.random.default_rng(0).standard_normal((ROWS, SAMPLES), np.float32))
-
-
-def load(folder):
-    return np.load(folder / "signals.npy")
+@preparing
+def prepare(rng):
+    return [rng.standard_normal((ROWS, SAMPLES), np.float32)]
 
 
 def spectrograms(signals):
@@ -28,8 +26,4 @@ def spectrograms(signals):
     return np.stack(bands)
 
 
-def pipeline(folder):
-    return on_ray.pipeline_over(load(folder), spectrograms)
-
-
-CONTENDERS = on_ray.contenders(load, spectrograms)
+CONTENDERS = on_ray.contenders(spectrograms)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from benchmarks import on_ray
+from benchmarks.arrays import preparing
 
 TITLE = "distribute: Fourier features of 32-byte rows on a local Ray"
 GOAL = 2
@@ -11,12 +12,9 @@ ROWS, COLUMNS, OCTAVES = 2_097_152, 8, 8
 summarize = on_ray.summarize
 
 
-def prepare(folder):
-    np.save(folder / "rows.npy", np.random.default_rng(0).standard_normal((ROWS, COLUMNS), np.float32))
-
-
-def load(folder):
-    return np.load(folder / "rows.npy")
+@preparing
+def prepare(rng):
+    return [rng.standard_normal((ROWS, COLUMNS), np.float32)]
 
 
 def features(rows):
@@ -26,8 +24,4 @@ def features(rows):
     return total
 
 
-def pipeline(folder):
-    return on_ray.pipeline_over(load(folder), features)
-
-
-CONTENDERS = on_ray.contenders(load, features)
+CONTENDERS = on_ray.contenders(features)

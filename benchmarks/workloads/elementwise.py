@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from benchmarks.arrays import total
+from benchmarks.arrays import load, preparing, total
+from benchmarks.peers import numpy_collate
 
 TITLE = "per-element `map` and `filter` on 500k rows of 16 floats, batch 256"
 GOAL = 25
@@ -10,14 +11,9 @@ TOLERANCE = 1e-5
 ROWS, COLUMNS, BATCH = 500_000, 16, 256
 
 
-def prepare(folder):
-    rng = np.random.default_rng(0)
-    np.save(folder / "x.npy", rng.random((ROWS, COLUMNS), np.float32))
-    np.save(folder / "y.npy", rng.integers(0, 10, ROWS))
-
-
-def data(folder):
-    return np.load(folder / "x.npy"), np.load(folder / "y.npy")
+@preparing
+def prepare(rng):
+    return rng.random((ROWS, COLUMNS), np.float32), rng.integers(0, 10, ROWS)
 
 
 def transform(x, y):
@@ -31,28 +27,25 @@ def wanted(x, y):
 def gpupipe_batches(folder):
     import gpupipe as gp
 
-    return gp.Dataset.from_tensor_slices(data(folder)).map(transform).filter(wanted).batch(BATCH).__iter__
+    return gp.Dataset.from_tensor_slices(load(folder)).map(transform).filter(wanted).batch(BATCH).__iter__
 
 
 def torch_batches(folder):
     import torch
 
-    x, y = data(folder)
+    x, y = load(folder)
 
     class Elements(torch.utils.data.IterableDataset):
         def __iter__(self):
             return (element for element in map(transform, x, y) if wanted(*element))
 
-    def collate(elements):
-        return tuple(torch.from_numpy(np.array(column)) for column in zip(*elements, strict=True))
-
-    return torch.utils.data.DataLoader(Elements(), BATCH, collate_fn=collate).__iter__
+    return torch.utils.data.DataLoader(Elements(), BATCH, collate_fn=numpy_collate).__iter__
 
 
 def tf_batches(folder):
     import tensorflow as tf
 
-    return tf.data.Dataset.from_tensor_slices(data(folder)).map(transform).filter(wanted).batch(BATCH).__iter__
+    return tf.data.Dataset.from_tensor_slices(load(folder)).map(transform).filter(wanted).batch(BATCH).__iter__
 
 
 CONTENDERS = {"gpupipe": gpupipe_batches, "torch": torch_batches, "tf.data": tf_batches}

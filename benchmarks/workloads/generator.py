@@ -4,17 +4,21 @@ import random
 
 import numpy as np
 
+from benchmarks.arrays import load, preparing
+from benchmarks.peers import numpy_collate
+
 TITLE = "generator of (vector, int), shuffle buffer, batch"
 GOAL = 4
 ROWS, WIDTH, BUFFER, BATCH = 40_000, 32, 1024, 256
 
 
-def prepare(folder):
-    np.save(folder / "vectors.npy", np.random.default_rng(0).random((ROWS, WIDTH), np.float32))
+@preparing
+def prepare(rng):
+    return [rng.random((ROWS, WIDTH), np.float32)]
 
 
 def generator_of(folder):
-    vectors = np.load(folder / "vectors.npy")
+    (vectors,) = load(folder)
 
     def generate():
         for index, vector in enumerate(vectors):
@@ -50,15 +54,6 @@ def with_torch(folder, collate=None):
     return DataLoader(Shuffled(), batch_size=BATCH, collate_fn=collate).__iter__
 
 
-def with_torch_and_numpy_collate(folder):
-    import torch
-
-    def collate(elements):
-        return [torch.from_numpy(np.array(component)) for component in zip(*elements, strict=True)]
-
-    return with_torch(folder, collate)
-
-
 def with_tf_data(folder):
     import tensorflow as tf
 
@@ -70,7 +65,7 @@ def with_tf_data(folder):
 CONTENDERS = {
     "gpupipe": with_gpupipe,
     "torch": with_torch,
-    "torch, NumPy collate": with_torch_and_numpy_collate,
+    "torch, NumPy collate": lambda folder: with_torch(folder, numpy_collate),
     "tf.data": with_tf_data,
 }
 

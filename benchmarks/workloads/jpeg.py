@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 
-from benchmarks.workloads.augment import CORES, dali_passes, ffcv_passes
+from benchmarks.peers import CORES, dali_passes, ffcv_passes, grain_passes, numpy_normalized
 
 TITLE = "JPEG 500x375: read, decode, random resized crop to 224, flip, normalise"
 GOAL = 2
@@ -135,13 +135,10 @@ def grain_pillow(folder):
     import grain
 
     def normalize(batch):
-        values = batch[0].astype(np.float32)
-        values -= MEAN[:, None, None]
-        values *= 1 / STD[:, None, None]
-        return values, batch[1]
+        return numpy_normalized(batch[0], MEAN, STD), batch[1]
 
     dataset = grain.MapDataset.source(PillowFiles(folder)).shuffle(seed=0).batch(BATCH).map(normalize)
-    return dataset.to_iter_dataset(grain.ReadOptions(num_threads=CORES, prefetch_buffer_size=4)).__iter__
+    return grain_passes(dataset)
 
 
 def dali(folder):

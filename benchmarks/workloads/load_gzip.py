@@ -1,11 +1,9 @@
 """A pass over a compressed dataset, in order."""
 
-from functools import partial
-
 from benchmarks import saved_rows
 
 TITLE = "load with GZIP, batch"
 GOAL = 2
 CONTENDERS = saved_rows.loaders("GZIP", shuffled=False)
-prepare = partial(saved_rows.write_input, rows=100_000)
+prepare = saved_rows.preparing(rows=100_000)
 summarize = saved_rows.summarize

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from benchmarks.arrays import tf_id_batches, torch_loader, total
+from benchmarks.arrays import load, preparing, total
+from benchmarks.peers import tf_permutation, torch_loader
 
 TITLE = "tabular: 1M rows of 64 floats, full shuffle, batch 256, `(x - m) * s`"
 GOAL = 3
@@ -10,15 +11,14 @@ TOLERANCE = 1e-5
 ROWS, COLUMNS, BATCH = 1_000_000, 64, 256
 
 
-def prepare(folder):
-    rng = np.random.default_rng(0)
-    np.save(folder / "x.npy", rng.random((ROWS, COLUMNS), np.float32))
-    np.save(folder / "y.npy", rng.integers(0, 10, ROWS))
+@preparing
+def prepare(rng):
+    return rng.random((ROWS, COLUMNS), np.float32), rng.integers(0, 10, ROWS)
 
 
 def data(folder):
     m, s = np.linspace(0.1, 0.3, COLUMNS, dtype=np.float32), np.linspace(1, 2, COLUMNS, dtype=np.float32)
-    return np.load(folder / "x.npy"), np.load(folder / "y.npy"), m, s
+    return *load(folder), m, s
 
 
 def pipeline(folder):
@@ -33,7 +33,7 @@ def tf_pipeline(folder):
     import tensorflow as tf
 
     x, y, m, s = map(tf.constant, data(folder))
-    dataset = tf_id_batches(ROWS, BATCH)
+    dataset = tf_permutation(ROWS).rebatch(BATCH)
     return dataset.map(lambda i: ((tf.gather(x, i) - m) * s, tf.gather(y, i)), tf.data.AUTOTUNE).prefetch(-1)
 
 

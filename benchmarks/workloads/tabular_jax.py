@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.frameworks import to_jax
+from benchmarks.peers import to_jax
 from benchmarks.workloads import tabular
 
 TITLE = "tabular, as JAX arrays"

@@ -1,6 +1,6 @@
 """The tabular workload, delivered as PyTorch tensors."""
 
-from benchmarks.frameworks import to_torch
+from benchmarks.peers import to_torch
 from benchmarks.workloads import tabular
 
 TITLE = "tabular, as PyTorch tensors"

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from benchmarks.peers import tf_record_batches
+
 TITLE = "text lines: read, batch"
 GOAL = 5
 FILES, LINES_PER_FILE, BATCH = 4, 500_000, 1024
@@ -29,14 +31,7 @@ def with_gpupipe(folder):
 def with_tf_data(folder, interleaved=False):
     import tensorflow as tf
 
-    def batches(names):
-        return tf.data.TextLineDataset(names, buffer_size=1 << 20).batch(BATCH)
-
-    if interleaved:
-        names = tf.data.Dataset.from_tensor_slices(paths(folder))
-        dataset = names.interleave(batches, FILES, num_parallel_calls=tf.data.AUTOTUNE)
-    else:
-        dataset = batches(paths(folder))
+    dataset = tf_record_batches(tf.data.TextLineDataset, paths(folder), BATCH, interleaved)
     return dataset.prefetch(tf.data.AUTOTUNE).as_numpy_iterator
 
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from benchmarks.peers import tf_record_batches
+
 TITLE = "TFRecord: read, check CRCs, parse tf.Example"
 GOAL = 3
 FILES, RECORDS_PER_FILE, BATCH = 4, 150_000, 1024
@@ -44,14 +46,7 @@ def with_gpupipe(folder, batch_first=True):
 def with_tf_data(folder, interleaved=False):
     import tensorflow as tf
 
-    def batches(names):
-        return tf.data.TFRecordDataset(names, buffer_size=1 << 20).batch(BATCH)
-
-    if interleaved:
-        names = tf.data.Dataset.from_tensor_slices(paths(folder))
-        dataset = names.interleave(batches, FILES, num_parallel_calls=tf.data.AUTOTUNE)
-    else:
-        dataset = batches(paths(folder))
+    dataset = tf_record_batches(tf.data.TFRecordDataset, paths(folder), BATCH, interleaved)
     features = specs(tf.io.FixedLenFeature)
     dataset = dataset.map(lambda records: tf.io.parse_example(records, features), tf.data.AUTOTUNE)
     return dataset.prefetch(tf.data.AUTOTUNE).as_numpy_iterator

@@ -2,35 +2,31 @@
 
 import numpy as np
 
-from benchmarks.arrays import tf_id_batches, torch_loader, total
+from benchmarks.arrays import load, preparing, total
+from benchmarks.peers import tf_permutation, torch_loader
 
 TITLE = "tokens: 300k sequences of 8 to 256 int32, full shuffle, `padded_batch(64)`"
 GOAL = 10
 ROWS, BATCH = 300_000, 64
 
 
-def prepare(folder):
-    rng = np.random.default_rng(0)
+@preparing
+def prepare(rng):
     offsets = np.r_[0, np.cumsum(rng.integers(8, 257, ROWS))]
-    np.save(folder / "offsets.npy", offsets)
-    np.save(folder / "values.npy", rng.integers(1, 50_000, offsets[-1], np.int32))
-
-
-def data(folder):
-    return np.load(folder / "values.npy"), np.load(folder / "offsets.npy")
+    return rng.integers(1, 50_000, offsets[-1], np.int32), offsets
 
 
 def gpupipe_batches(folder):
     import gpupipe as gp
 
-    dataset = gp.Dataset.from_tensor_slices(gp.Ragged(*data(folder))).shuffle(ROWS, seed=0)
+    dataset = gp.Dataset.from_tensor_slices(gp.Ragged(*load(folder))).shuffle(ROWS, seed=0)
     return dataset.padded_batch(BATCH).__iter__
 
 
 def torch_batches(folder):
     import torch
 
-    values, offsets = map(torch.from_numpy, data(folder))
+    values, offsets = map(torch.from_numpy, load(folder))
     rows = values.split(offsets.diff().tolist())
 
     def fetch(indices):
@@ -42,8 +38,8 @@ def torch_batches(folder):
 def tf_batches(folder):
     import tensorflow as tf
 
-    rows = tf.RaggedTensor.from_row_splits(*data(folder))
-    dataset = tf_id_batches(ROWS, BATCH).map(lambda i: tf.gather(rows, i).to_tensor(), tf.data.AUTOTUNE)
+    rows = tf.RaggedTensor.from_row_splits(*load(folder))
+    dataset = tf_permutation(ROWS).rebatch(BATCH).map(lambda i: tf.gather(rows, i).to_tensor(), tf.data.AUTOTUNE)
     return dataset.prefetch(-1).__iter__
 
 
