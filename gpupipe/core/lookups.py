@@ -2,6 +2,8 @@
 
 import dis
 import functools
+import itertools
+from collections import Counter
 from types import CodeType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,7 +23,7 @@ _LEAVING = ("JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_VALUE", "RETURN_CONST", "RA
 class Lookups(NamedTuple):
     # By offset, the container in which an instruction looks for one key.
     containers: dict[int, Path]
-    # All that the code names.
+    # All that the code names, but for containers in which it only looks for one key at a time.
     paths: tuple[Path, ...]
     # Constants, and whatever else a display has as a key.
     keys: tuple[Path, ...]
@@ -30,7 +32,7 @@ class Lookups(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def lookups_in(code: CodeType) -> Lookups:
     containers: dict[int, Path] = {}
-    paths: dict[Path, None] = {}
+    uses: Counter[Path] = Counter()
     keys: list[Path] = []
     at_targets: dict[int, list[Path]] = {}
     loops: dict[int, int] = {}
@@ -51,11 +53,12 @@ def lookups_in(code: CodeType) -> Lookups:
             keys += stack[-step.arg * width :: width]
         if container := _container(step, stack):
             containers[step.offset] = container
-        stack = _after(step, stack)
-        paths.update(dict.fromkeys(stack[-2:]))
+            uses[container] -= step.opname not in ("PRECALL", "STORE_SUBSCR")  # `d[k] += 1` names `d` once
+        before, stack = stack, _after(step, stack)
+        uses.update(new for new, old in itertools.zip_longest(stack, before) if new and new is not old)
         if step.opname.startswith(_LEAVING):
             stack = None
-    named = tuple(path for path in paths if path and path[0] not in COMPUTED)
+    named = tuple(path for path in +uses if path[0] not in COMPUTED)
     return Lookups(containers, named, tuple(path for path in named if path in keys or _is_constant(path)))
 
 

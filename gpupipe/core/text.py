@@ -1,5 +1,6 @@
 """Text is UTF-8 `bytes`; several texts are an object array of them."""
 
+import copyreg
 import os
 import sys
 from collections.abc import Sequence
@@ -7,11 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from gpupipe.core.ragged import Ragged
 from gpupipe.core.text_hash import hash_for
 
 
-class Text(bytes):
-    """What users' functions get: bytes that also equal the `str` they encode."""
+class Text(np.bytes_):  # type: ignore[misc]
+    """What users' functions get: bytes that also equal the `str` they encode.
+
+    NumPy would parse any other subclass of `bytes` as an int8.
+    """
 
     __slots__ = ()
 
@@ -31,6 +36,24 @@ class Text(bytes):
     def __str__(self) -> str:
         return self.decode("utf-8", "surrogateescape")
 
+    # NumPy's own versions of these three ignore zero bytes at the end.
+    __repr__ = bytes.__repr__
+
+    def __bool__(self) -> bool:
+        return len(self) > 0
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return copyreg.__newobj__, (Text, bytes(self)), None, None, None  # type: ignore[attr-defined]
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        convert = _boxed if ufunc in (np.equal, np.not_equal) else bytes
+        return getattr(ufunc, method)(*(convert(arg) if type(arg) is Text else arg for arg in args), **kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function is np.isin:
+            args = [_boxed(arg) if type(arg) is Text else arg for arg in args]
+        return function.__wrapped__(*args, **kwargs)
+
     def __format__(self, format_spec: str) -> str:
         return format(str(self), format_spec)
 
@@ -38,6 +61,11 @@ class Text(bytes):
         if self.isascii():  # a `str` then has the same hash
             return bytes.__hash__(self)
         return hash_for(sys._getframe(1), bytes(self), str(self))
+
+
+def _boxed(text: Text) -> np.ndarray:
+    """NumPy then compares it by its own `==`, and not as bytes, which equal no `str`."""
+    return text_array([text]).reshape(())
 
 
 def _as_bytes(value: Any) -> Any:
@@ -66,7 +94,7 @@ for _name in (
     *("__add__", "__contains__", "startswith", "endswith", "replace", "removeprefix", "removesuffix"),
     *("split", "rsplit", "splitlines", "partition", "rpartition", "strip", "lstrip", "rstrip"),
     *("lower", "upper", "title", "capitalize", "swapcase", "join", "zfill"),
-    *("__mul__", "__rmul__", "center", "ljust", "rjust", "expandtabs", "translate"),
+    *("__mul__", "__rmul__", "__mod__", "center", "ljust", "rjust", "expandtabs", "translate"),
     *("find", "rfind", "index", "rindex", "count"),
 ):
     _keep_text(_name)
@@ -88,4 +116,6 @@ def comparable(value: Any) -> Any:
         return Text(value)
     if type(value) is np.ndarray and value.dtype == object:
         return text_array(list(map(Text, value.ravel()))).reshape(value.shape)
+    if type(value) is Ragged and value.dtype == object:
+        return Ragged.unchecked(comparable(value.values), value.offsets)
     return value

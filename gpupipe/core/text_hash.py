@@ -28,12 +28,14 @@ _MOST_WRAPPERS = 4
 def hash_for(frame: types.FrameType, data: bytes, text: str) -> int:
     """The hash with which the instruction that `frame` is at finds `data` or `text`. Raises if it cannot be known."""
     path = lookups_in(frame.f_code).containers.get(frame.f_lasti)
-    if path and isinstance(container := _value(path, frame, frame.f_locals, True), _CONTAINERS):
+    container = _value(path, frame, frame.f_locals, True) if path else None
+    if isinstance(container, _CONTAINERS):
         return hash(text if _key_type(container, data, text) is str else data)
     if path and _is_computed(path):
         raise _unknown(text, "in the result of a call, whose keys may be str or bytes")
     # As in `set(words) & known`, the hash may be kept and then meet any container nearby.
-    kinds = {_key_type(container, data, text) for container in _nearby(frame)}
+    candidates = list(_inside(container, _MOST_WRAPPERS)) or _nearby(frame)
+    kinds = {_key_type(each, data, text) for each in candidates}
     if kinds >= {str, bytes}:
         raise _unknown(text, "by a function that has it both as a str key and as a bytes key")
     return hash(text if str in kinds else data)

@@ -220,4 +220,6 @@ class Captures:
 
 
 def _exactly(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return bytes(value)
     return value.tobytes() if isinstance(value, np.generic) else repr(value)

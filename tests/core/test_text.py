@@ -2,9 +2,11 @@
 
 import functools
 import json
+import pickle
 import types
 from collections import ChainMap, Counter, defaultdict, namedtuple
 
+import numpy as np
 import pytest
 
 import gpupipe as gp
@@ -118,10 +120,11 @@ def test_text_that_is_stored_as_a_key_is_bytes():
 
     def count(word):
         counts[word] += 1
-        seen.add(word)
+        seen.update([word])
         return BY_STR.get(word, 0)
 
     assert mapped(count, WORDS * 2) == NUMBERS * 2
+    assert seen == {word.encode() for word in WORDS}
     assert [counts[word.encode()] for word in WORDS] == [counts[word] for word in seen] == [2] * 5
 
 
@@ -131,6 +134,7 @@ def test_every_operation_that_calls_a_function():
     assert len(listed(words.filter(BY_STR.__contains__))) == 3
     assert listed(words.batch(5).map(lambda batch: [BY_STR.get(word, 0) for word in batch])) == [NUMBERS]
     assert listed(words.scan(0, lambda state, word: (state, BY_STR.get(word, 0)))) == NUMBERS
+    assert listed(words.flat_map(lambda word: gp.Dataset.range(BY_STR.get(word, 0)))) == [0, 0, 1, 0, 1, 2]
     assert words.reduce(0, lambda total, word: total + BY_STR.get(word, 0)) == 6
 
 
@@ -148,6 +152,46 @@ def test_a_lookup_that_cannot_be_known_is_an_error(function):
     assert len(mapped(function, ["a", "b"])) == 2
     with pytest.raises(TypeError, match=r"'é' is not ASCII.*decode\(\)"):
         mapped(function)
+
+
+def test_ragged_batches_of_text_equal_str():
+    rows = gp.Dataset.from_list(["é a", "b"]).map(lambda line: line.split()).ragged_batch(2)
+    assert listed(rows.map(lambda batch: batch.values == "é")) == [[True, False, False]]
+
+
+def test_text_that_looks_like_numbers_stays_text():
+    lines, fields = ["1 2", "é 300"], [[b"1", b"2"], ["é".encode(), b"300"]]
+    assert mapped(lambda line: line.split(), lines) == fields
+    assert mapped(lambda line: np.array(line.split()), lines) == fields
+    assert mapped(lambda line: np.array(line.split(), np.float32), ["1 2.5"]) == [[1, 2.5]]
+
+
+def test_numpy_compares_text_with_its_strings():
+    for names in (np.array(["a", "é"]), np.array([b"a", "é".encode()])):
+        assert mapped(lambda word, names=names: names == word, ["é", "1"]) == [[False, True], [False, False]]
+        assert mapped(lambda word, names=names: word != names, ["é"]) == [[True, False]]
+        assert mapped(lambda word, names=names: [word in names, bool(np.isin(word, names))], ["é"]) == [[True] * 2]
+
+
+@pytest.mark.parametrize("data", [b"", b"\0", b"a\0\0", b"12", b"\xff\0"])
+def test_text_keeps_every_byte(data):
+    def check(text):
+        copies = (text, text[:], text + b"", b"" + text, memoryview(text), pickle.loads(pickle.dumps(text)))
+        same = (repr(text), bool(text), list(text), text < data + b"\0") == (repr(data), bool(data), list(data), True)
+        return text, [text], same and all(bytes(copy) == data for copy in copies)
+
+    assert mapped(check, [data] * 2) == [(data, [data], True)] * 2
+
+
+def test_a_fingerprint_covers_the_file_that_captured_text_names(tmp_path):
+    def fingerprint(path):
+        return gp.Dataset.range(1).map(lambda i: path).fingerprint()
+
+    path = tmp_path / "data"
+    path.write_bytes(b"a")
+    before = mapped(fingerprint, [path])
+    path.write_bytes(b"ab")
+    assert mapped(fingerprint, [path]) != before
 
 
 def test_methods_take_str_and_give_text():

@@ -15,6 +15,7 @@ from gpupipe.core.code import global_names
 from gpupipe.core.node import Node
 from gpupipe.core.ragged import Ragged
 from gpupipe.core.random import Stream
+from gpupipe.core.text import Text
 from gpupipe.core.values import NestedDataset
 from gpupipe.storage import filesystem
 from gpupipe.storage.fingerprint import user_code
@@ -96,7 +97,7 @@ class _Fingerprinter:
             self._sequence(value)
         elif kind in (set, frozenset):
             self._put("set", sorted(map(self._apart, value)))
-        elif isinstance(value, np.dtype | np.generic):
+        elif isinstance(value, np.dtype | np.generic) and kind is not Text:
             self._put(
                 value.descr if isinstance(value, np.dtype) else value.tobytes(), repr(getattr(value, "dtype", value))
             )
