@@ -28,6 +28,8 @@ class Column(ABC):
     lasting = False
     # Set where no user can write to the values, so that a copy of them never needs checking.
     private = False
+    # How often a `repeat` has gone back to it, so that a copy of it knows when to look for writes.
+    repetitions = 0
     replica_of: "Column | None" = None
 
     @abstractmethod

@@ -9,7 +9,7 @@ import numpy as np
 from gpupipe.core.chunk import Chunk
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, State
-from gpupipe.core.node import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Node
+from gpupipe.core.node import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Node, walk
 from gpupipe.core.spec import common_spec
 from gpupipe.sources.table import Table
 
@@ -37,9 +37,13 @@ class Repeat(Node):
         if isinstance(self.source, Table) and 0 < self.source.cardinality < _TILE_BELOW:
             return _TileCursor(self.source.table, self.count, state)
 
+        tables = [table for node in walk(self.source) if isinstance(node, Table) for table in node.tables]
+
         def open_run(index: int, state: State) -> Cursor | None:
             if self.count is not None and index >= self.count:
                 return None
+            for table in tables if index else ():
+                table.repetitions += 1
             return context.child("repeat", index).open(self.source, state)
 
         return _SequenceCursor(open_run, state, stop_when_empty=self.count is None or self.source.cardinality == 0)

@@ -104,6 +104,18 @@ def test_an_endless_pass_sees_writes(cuda, monkeypatch, order):
     assert all((batch == -1).all() for batch in itertools.islice(batches, 6, 12))
 
 
+@pytest.mark.parametrize(
+    "part", [lambda x: slices(x).shard(50, 1), lambda x: slices(x).take(100), lambda x: slices(x[:100])]
+)
+def test_each_repetition_of_part_of_a_source_sees_writes(cuda, monkeypatch, part):
+    monkeypatch.setattr(cuda, "chunk_bytes", 1 << 11)
+    source = numbers()
+    batches = iter(part(source).repeat().to_device("cuda").batch(100))
+    next(batches)
+    source[:] = -1
+    assert all((batch == -1).all() for batch in itertools.islice(batches, 3, 6))
+
+
 def test_only_changed_blocks_are_copied_again(double, checked):
     source = numbers()
     dataset = slices(source).to_device("cuda").shuffle(ROWS, seed=0).batch(100)

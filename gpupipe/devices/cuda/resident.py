@@ -65,15 +65,15 @@ class _CheckedReplica(_Replica):
         copy = Jagged(mirror.array, source.offsets) if isinstance(source, Jagged) else Dense(mirror.array)
         super().__init__(source, copy, mirror.array.nbytes)
         self._mirror = mirror
-        self._rows_read = 0
+        self._rows_read, self._repetitions = 0, source.repetitions
 
     def expire(self) -> None:
-        self._rows_read = 0
+        self._rows_read, self._repetitions = 0, self.origin.repetitions
         self._mirror.expire()
 
     def resolve(self, ids: Ids) -> tuple[Column, Ids]:
-        # With `repeat` before `to_device`, nothing else tells that the source is being read again.
-        if self._rows_read >= len(self):
+        # A `repeat` before `to_device` reads the source again within one pass; a short source it only tiles.
+        if self._repetitions != self.origin.repetitions or self._rows_read >= len(self):
             self.expire()
         self._rows_read += len(ids)
         if len(ids) and not self._mirror.current:
