@@ -47,7 +47,7 @@ class Checkpointing:
     def __init__(
         self, directory: Any, max_to_keep: int | None = 5, checkpoint_interval: int = 1, step_counter: Any = None
     ) -> None:
-        self.rotation = Rotation(local_path("checkpoint_args", directory), max_to_keep, "checkpoint_args")
+        self.rotation = Rotation(local_path("checkpoint_args", directory), max_to_keep, "checkpoint_args", "ckpt")
         self.interval = integer("checkpoint_args", "checkpoint_interval", checkpoint_interval, minimum=1)
         self.counter = np.zeros((), np.int64) if step_counter is None else step_counter
         if library_of(self.counter) != "numpy" or self.counter.shape != ():

@@ -326,3 +326,19 @@ def test_a_rank_saves_after_restoring_what_was_written_since_it_started(tmp_path
 def test_an_unnumbered_save_spares_a_numbered_one(tmp_path):
     manager = gp.CheckpointManager(gp.Checkpoint(step=0), tmp_path)
     assert [manager.save(2), manager.save(), manager.save()] == manager.checkpoints
+
+
+def test_series_with_different_names_share_a_directory(tmp_path):
+    step = np.zeros((), np.int64)
+
+    def manager(name):
+        return gp.CheckpointManager(gp.Checkpoint(step=step), tmp_path, max_to_keep=1, checkpoint_name=name)
+
+    best, last = manager("run-best"), manager("run")
+    for step[...], series in enumerate([last, best, last, last]):
+        series.save()
+    assert (best.checkpoints, last.checkpoints) == ([str(tmp_path / "run-best-1")], [str(tmp_path / "run-3")])
+    for name, saved_at in ("run-best", 1), ("run", 3):
+        manager(name).restore_or_initialize()
+        assert step == saved_at
+    assert manager("other").restore_or_initialize() is None

@@ -2,6 +2,7 @@
 
 import glob
 import itertools
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,10 +19,11 @@ T = TypeVar("T")
 
 
 class Rotation:
-    """Only checkpoints that the listing has named are ever removed."""
+    """The series `STEM-NUMBER`, or with no `stem` all of a folder's. Only what the listing has named is removed."""
 
-    def __init__(self, folder: Path, max_to_keep: int | None, operation: str, stem: str = "ckpt") -> None:
-        self.folder, self._listing, self._stem = folder, folder / LISTING, file_name(stem)
+    def __init__(self, folder: Path, max_to_keep: int | None, operation: str, stem: str | None = None) -> None:
+        self.folder, self._listing, self._stem = folder, folder / LISTING, file_name("ckpt" if stem is None else stem)
+        self._names = re.compile(".*" if stem is None else re.escape(stem) + r"--?\d+", re.DOTALL)
         self._most = None if max_to_keep is None else integer(operation, "max_to_keep", max_to_keep, minimum=1)
 
     def _read(self) -> tuple[dict[str, int], set[str]]:
@@ -42,9 +44,12 @@ class Rotation:
     def _write(self, kept: dict[str, int], unsettled: set[str]) -> None:
         write_manifest(self._listing, "checkpoints", {"kept": list(kept.items()), "unsettled": sorted(unsettled)})
 
+    def _own(self, kept: dict[str, int]) -> dict[str, int]:
+        return {name: turn for name, turn in kept.items() if self._names.fullmatch(name)}
+
     def prefixes(self) -> list[Path]:
         """Oldest first."""
-        return [self.folder / name for name in self._read()[0]]
+        return [self.folder / name for name in self._own(self._read()[0])]
 
     def latest(self, use: Callable[[Path], T]) -> T | None:
         """`use` of the newest checkpoint, or of a newer one if a writer removes that meanwhile."""
@@ -60,24 +65,25 @@ class Rotation:
         return self._read()[0].get(prefix.name, 0)
 
     def last_turn(self) -> int:
-        return max(self._read()[0].values(), default=0)
+        return max(self._own(self._read()[0]).values(), default=0)
 
     def save(self, number: int | None, tree: Tree, arrays: Mapping[str, Any], turn: int | None = None) -> Path:
         """Add `STEM-NUMBER`. Writers that pass the same `turn` make one checkpoint, and a late one displaces none."""
         make_folder(self.folder)
         with WriterLock(self._listing):
-            kept, unsettled = self._read()
+            listed, unsettled = self._read()
+            kept = self._own(listed)
             turn = max(kept.values(), default=0) + 1 if turn is None else turn
             name = file_name(self._free_name(kept, turn) if number is None else f"{self._stem}-{number}")
             after = dict(sorted({**kept, name: turn}.items(), key=lambda item: item[1])[-(self._most or 0) :])
             if kept.get(name) == turn or name not in after:
                 return self.folder / name
-            self._remove(unsettled - kept.keys())
+            self._remove(unsettled - listed.keys())
             # Said first, so that after a crash the next save knows that these files are its own to remove.
-            self._write(kept, {name})
+            self._write(listed, {name})
             write_checkpoint(self.folder / name, tree, arrays)
             dropped = kept.keys() - after.keys()
-            self._write(after, dropped)
+            self._write({other: listed[other] for other in listed if other not in kept} | after, dropped)
             self._remove(dropped)
         return self.folder / name
 
