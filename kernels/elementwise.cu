@@ -1,4 +1,4 @@
-// A run of elementwise operations, one thread a value. gpupipe/tracing/cuda.py fills in the last two markers.
+// A run of elementwise operations, one thread a few neighbouring values. gpupipe/tracing/cuda.py fills in the markers.
 // The helpers give NumPy's result where C++ has another, or none.
 #include "common.cuh"
 
@@ -66,8 +66,21 @@ __device__ inline int64_t gathered(uint64_t at, const int64_t* ids, uint64_t row
     return ids[row] * (int64_t)row_values + (int64_t)(at - row * row_values);
 }
 
+// Loading or storing one is a single access, of 16 bytes for the widest dtype where sizes and addresses allow.
+template <typename T, int LANES> struct alignas(sizeof(T) * LANES) Pack {
+    T lanes[LANES];
+};
+
 extern "C" __global__ void elementwise(uint64_t count /* PARAMETERS */) {
-    uint64_t index = thread_index();
+    const int LANES = /* LANES */;
+    uint64_t index = thread_index() * LANES;
     if (index >= count) return;
-    /* BODY */
+    /* LOADS */
+    typedef Pack</* RESULT */, LANES> Results;
+    Results results;
+#pragma unroll
+    for (int lane = 0; lane < LANES; lane++) {
+        /* STEPS */
+    }
+    *(Results*)(out + index) = results;
 }

@@ -55,7 +55,7 @@ class Device(ABC):
 
     def expire(self, base: Column) -> None:
         """A pass starts to read `base`, which may have been written to since any copy of it was made here."""
-        return None
+        return
 
     @abstractmethod
     def gather(self, columns: Sequence[Rows]) -> list[Column]:

@@ -18,6 +18,8 @@ from gpupipe.tracing.expression import Expr
 from gpupipe.tracing.program import Fused
 from gpupipe.tracing.reading import loaded
 
+_WIDEST_ACCESS = 16
+
 
 def is_scalar(operand: Expr) -> bool:
     """Whether the kernel takes it by value."""
@@ -52,36 +54,44 @@ class CudaKernel:
             else:
                 self._varies.append(varies)
                 self._sizes.append(size)
-        self._sources: dict[tuple[bool, ...], str] = {}
+        self._sources: dict[tuple[tuple[bool, ...], int], str] = {}
 
     def __call__(self, device: Any, operands: Sequence[Any]) -> Array:
         result = self._fused.result
         out = device.empty((len(operands[self._counted]), *result.shape), result.dtype)
         arguments: list[Any] = [np.uint64(out.size), out, *map(np.uint64, self._sizes[1:])]
-        gathers = []
-        for expr, operand in zip(self._fused.operands, operands, strict=True):
+        gathers, arrays = [], [out]
+        # A thread's values must lie within the last axis, and within a row that is gathered.
+        lengths = [self._sizes[-1] if self._sizes[1:] else out.size]
+        for expr, operand, varies in zip(self._fused.operands, operands, self._varies[-1], strict=True):
             ids = None
             if is_scalar(expr):
                 value = operand.ravel()[0]
                 arguments.append(np.float32(value) if expr.dtype.name in NARROW_FLOATS else value)
-            elif type(operand) is Rows:
-                array, ids = device.locate(operand)
-                arguments += [array] if ids is None else [array, ids, np.uint64(math.prod(array.shape[1:]))]
             else:
-                arguments.append(device.xp.ascontiguousarray(operand))
+                array, ids = (
+                    device.locate(operand) if type(operand) is Rows else (device.xp.ascontiguousarray(operand), None)
+                )
+                row_values = math.prod(array.shape[1:])
+                arguments += [array] if ids is None else [array, ids, np.uint64(row_values)]
+                arrays += [array] * varies
+                lengths += [row_values] * (varies and ids is not None)
             gathers.append(ids is not None)
-        key = tuple(gathers)
+        limits = [_WIDEST_ACCESS // array.itemsize for array in arrays]
+        lanes = math.gcd(*limits, *lengths, *(array.data.ptr // array.itemsize for array in arrays))
+        key = tuple(gathers), lanes
         if key not in self._sources:
-            self._sources[key] = self.source(key)
-        device.launch(self._sources[key], "elementwise", out.size, *arguments)
+            self._sources[key] = self.source(*key)
+        device.launch(self._sources[key], "elementwise", out.size // lanes, *arguments)
         return out
 
-    def source(self, gathers: Sequence[bool]) -> str:
+    def source(self, gathers: Sequence[bool], lanes: int) -> str:
         fused, axes = self._fused, range(len(self._sizes))
-        parameters = [f"{memory_type(fused.result.dtype)}* __restrict__ out", *(f"uint64_t size{i}" for i in axes[1:])]
-        body = ["uint64_t at0 = index;"]
+        result_type = memory_type(fused.result.dtype)
+        parameters = [f"{result_type}* __restrict__ out", *(f"uint64_t size{i}" for i in axes[1:])]
+        loads, steps = ["uint64_t at0 = index;"], []
         for axis in axes[:0:-1]:
-            body += [f"uint64_t at{axis} = at0 % size{axis};", f"at0 /= size{axis};"]
+            loads += [f"uint64_t at{axis} = at0 % size{axis};", f"at0 /= size{axis};"]
         names: dict[Expr, str] = {}
         for number, (operand, gather) in enumerate(zip(fused.operands, gathers, strict=True)):
             name, dtype = names.setdefault(operand, f"v{number}"), operand.dtype
@@ -93,14 +103,23 @@ class CudaKernel:
             if gather:
                 parameters += [f"const int64_t* __restrict__ ids{number}", f"uint64_t row{number}"]
                 place = f"gathered({place}, ids{number}, row{number})"
-            body.append(f"{register_type(dtype)} {name} = {converted('{}_to_float', dtype, f'in{number}[{place}]')};")
+            count, lane = ("LANES", "lane") if self._varies[-1][number] else (1, 0)
+            loads.append(f"auto pack{number} = *(const Pack<{memory_type(dtype)}, {count}>*)(in{number} + {place});")
+            value = converted("{}_to_float", dtype, f"pack{number}.lanes[{lane}]")
+            steps.append(f"{register_type(dtype)} {name} = {value};")
         for expr in fused.operations:
             code = expression(expr, [names[arg] for arg in expr.args])
             names[expr] = f"v{len(names)}"
-            body.append(f"{register_type(expr.dtype)} {names[expr]} = {code};")
-        body.append(f"out[index] = {converted('float_to_{}', fused.result.dtype, names[fused.result])};")
-        source = _skeleton().replace(" /* PARAMETERS */", "".join(f", {each}" for each in parameters))
-        return source.replace("/* BODY */", "\n    ".join(body))
+            steps.append(f"{register_type(expr.dtype)} {names[expr]} = {code};")
+        steps.append(f"results.lanes[lane] = {converted('float_to_{}', fused.result.dtype, names[fused.result])};")
+        parts = {
+            " /* PARAMETERS */": "".join(f", {each}" for each in parameters),
+            "/* LANES */": str(lanes),
+            "/* RESULT */": result_type,
+            "/* LOADS */": "\n    ".join(loads),
+            "/* STEPS */": "\n        ".join(steps),
+        }
+        return functools.reduce(lambda source, part: source.replace(*part), parts.items(), _skeleton())
 
     def _place(self, axes: list[int]) -> str:
         """The offset in an operand that varies along these axes."""

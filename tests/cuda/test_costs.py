@@ -95,8 +95,25 @@ def test_the_image_kernel_stores_16_bytes_at_once_and_keeps_to_registers(double,
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int64", "float16", "float32", "float64"])
-def test_generated_kernels_keep_to_registers(double, dtype):
-    center = CENTER.astype(dtype)
-    rows = slices(FEATURES.astype(dtype)).to_device("cuda").shuffle(5000, seed=0).batch(10)
+def test_generated_kernels_move_16_bytes_at_once_and_keep_to_registers(double, dtype):
+    center = np.tile(CENTER, 2).astype(dtype)
+    rows = slices(np.tile(FEATURES, 2).astype(dtype)).to_device("cuda").shuffle(5000, seed=0).batch(10)
     for compiled in compiled_kernels(rows.map(lambda x: np.maximum((x - center) * x, center)), "elementwise"):
+        for access in "ld", "st":
+            assert re.search(rf"{access}\.global(\.nc)?\.(v4\.[bfu]32|v2\.[bfu]64)", compiled.ptx)
         assert_only_registers(compiled)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32"])
+@pytest.mark.parametrize("width", [1, 6, 16, 24])
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_generated_kernels_narrow_their_accesses_to_suit_sizes_and_addresses(double, dtype, width, shuffled):
+    values = np.random.default_rng(0).integers(0, 9, (41, width)).astype(dtype)
+    row = values[0]
+    rows = slices((values, values[:, 0])).to_device("cuda").skip(1)
+    rows = rows.shuffle(40, seed=0) if shuffled else rows
+    for function in lambda x, y: (x - row) * y, lambda x, y: x + x:
+        expected = [function(*pair) for pair in slices((values, values[:, 0])).skip(1)]
+        found = list(rows.map(function).as_numpy_iterator())
+        assert sorted(map(bytes, found)) == sorted(map(bytes, expected))
+    assert "elementwise" in double.launched
