@@ -1,8 +1,9 @@
 """Handing arrays to JAX."""
 
-from collections import Counter, deque
-from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import jax
@@ -13,15 +14,8 @@ from gpupipe.core.errors import SpecError
 from gpupipe.devices.registry import get_device
 from gpupipe.interop.converter import COMMON_DTYPES, Converter, as_bits
 
-# `device_put` costs tens of microseconds of Python for each array, more than copying a small one. A compiled
-# function that splits a group of rows runs in C++, and pays once enough rows of one shape have come.
 _GROUP = 16
-_SMALL_ROW_BYTES = 1 << 18
-_ROWS_BEFORE_COMPILING = 256
-_MOST_SHAPES = 64
 _GPU_ALIGNMENT = 256
-_split = jax.jit(jax.numpy.unstack)
-_rows_seen: Counter[tuple[tuple[int, ...], np.dtype]] = Counter()
 
 
 class JaxConverter(Converter):
@@ -30,20 +24,12 @@ class JaxConverter(Converter):
     def __init__(self) -> None:
         self._copies: deque[_Copy] = deque()
 
-    @cached_property
-    def _host(self) -> Any:
-        return jax.local_devices(backend="cpu")[0]
-
     def rows(self, array: Array) -> Sequence[Any]:
         array = _narrowed(array)
         if is_device_array(array):
             return self._rows_on_gpu(array)
-        # Left uncommitted, so that a model on an accelerator can take them.
-        with jax.default_device(self._host):
-            if not _worth_compiling(array):
-                # JAX takes aligned host memory as it is, without a copy.
-                return jax.device_put([array[row, ...] for row in range(len(array))])
-            return [row for group in _groups(array) for row in _split(group)]
+        rows = array if array.ndim > 1 else [array[row, ...] for row in range(len(array))]
+        return _quickest_on_host()(rows, array.shape[1:], array.dtype)
 
     def _rows_on_gpu(self, array: Array) -> Sequence[Any]:
         """JAX may let go of imported memory while its kernels still read it, so it gets a copy of its own."""
@@ -84,12 +70,35 @@ def _groups(array: Array) -> Iterator[Array]:
         start += size
 
 
-def _worth_compiling(array: np.ndarray) -> bool:
-    kind = array.shape[1:], array.dtype
-    if array.nbytes > _SMALL_ROW_BYTES * len(array) or (kind not in _rows_seen and len(_rows_seen) >= _MOST_SHAPES):
-        return False
-    _rows_seen[kind] += len(array)
-    return _rows_seen[kind] > _ROWS_BEFORE_COMPILING
+def _on_host(rows: Iterable[np.ndarray], shape: tuple[int, ...], dtype: np.dtype) -> list[Any]:
+    """Left uncommitted, so that a model on an accelerator can take them. JAX takes aligned memory without a copy."""
+    with jax.default_device(jax.local_devices(backend="cpu")[0]):
+        return jax.device_put(list(rows))
+
+
+@cache
+def _quickest_on_host() -> Callable[..., list[Any]]:
+    """`device_put` spends 20 microseconds of Python on each array, and 3 in the function that it ends in.
+
+    That one is not public, so it is used only where it is seen to give the same.
+    """
+    hosts = jax.local_devices(backend="cpu")[:1]
+    sharding, kind_of = jax.sharding.SingleDeviceSharding(hosts[0]), lru_cache(1024)(jax.core.ShapedArray)
+
+    def directly(rows: Iterable[np.ndarray], shape: tuple[int, ...], dtype: np.dtype) -> list[Any]:
+        kind = kind_of(shape, dtype)
+        return [put(kind, sharding, [row], hosts, False) for row in rows]
+
+    def outcome(way: Callable[..., list[Any]]) -> tuple[Any, ...]:
+        (array,) = way([np.arange(3, dtype=np.int32)], (3,), np.dtype(np.int32))
+        return array.aval, array.sharding, array.committed, array.tolist()
+
+    with suppress(Exception):
+        from jaxlib.xla_client import batched_device_put as put
+
+        if outcome(directly) == outcome(_on_host):
+            return directly
+    return _on_host
 
 
 def _narrowed(array: Array) -> Array:

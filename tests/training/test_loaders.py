@@ -3,6 +3,8 @@ import io
 import itertools
 import json
 import pickle
+import sys
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -220,3 +222,19 @@ def test_copying_an_iterator_is_refused_and_leaves_it_whole(duplicate):
     with pytest.raises(TypeError, match="state_dict"):
         duplicate(iterator)
     assert values(iterator) == [1, 2]
+
+
+@pytest.mark.parametrize("private_function", [None, lambda *arguments: 1 / 0], ids=["present", "changed"])
+def test_jax_arrays_are_those_of_device_put(monkeypatch, request, private_function):
+    jax = pytest.importorskip("jax")
+    from gpupipe.interop import to_jax
+
+    rows = np.arange(12, dtype=np.float32).reshape(4, 3)
+    to_jax._quickest_on_host.cache_clear()
+    request.addfinalizer(to_jax._quickest_on_host.cache_clear)
+    if private_function:
+        monkeypatch.setitem(sys.modules, "jaxlib.xla_client", SimpleNamespace(batched_device_put=private_function))
+    for found, row in zip(gp.Dataset.from_tensor_slices(rows).as_jax(), rows, strict=True):
+        expected = jax.device_put(row, jax.devices("cpu")[0])
+        assert (found.aval, found.sharding, found.committed) == (expected.aval, expected.sharding, False)
+        assert (found + 1).tolist() == (row + 1).tolist()
