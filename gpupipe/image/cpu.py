@@ -1,6 +1,5 @@
 """Running a pass on the CPU."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,14 +26,16 @@ class Output:
         self.values = CPU.empty((int(self._offsets[-1]),), job.dtype)
         self._targets = self._offsets * job.dtype.itemsize + address(self.values)
 
-    def fill(self, start: int, stop: int, addresses: np.ndarray, like: np.ndarray) -> None:
-        """Make results `start:stop` from the images at `addresses`, each laid out as the last axes of `like` are."""
+    def fill(self, start: int, addresses: np.ndarray, like: np.ndarray, work_bytes: float) -> None:
+        """Make the results from `start` on from the images at `addresses`, laid out as the last axes of `like` are."""
         sources = addresses, like.strides[-3], like.shape[-3], like.shape[-2]
-        transform(self._format, self._job.table[start:stop], sources, self._targets[start:stop], self._job.affine)
+        arguments = self._format, self._job.table[start:], sources, self._targets[start:], self._job.affine
+        if not transform(len(addresses), work_bytes, arguments):
+            raise MemoryError("there is no memory left to resize an image")
 
     def fill_one(self, index: int, image: np.ndarray) -> None:
         image = _readable(image)
-        self.fill(index, index + 1, np.array([address(image)]), image)
+        self.fill(index, np.array([address(image)]), image, 0)
 
     def results(self) -> Images:
         return self._job.results(self.values, self._offsets)
@@ -42,22 +43,17 @@ class Output:
 
 def run(job: Job, images: Images) -> Images:
     output = Output(job)
-    task: Callable[[int, int], Any]
     if isinstance(images, list):
-        source_bytes = sum(image.nbytes for image in images)
 
         def task(start: int, stop: int) -> None:
             for index in range(start, stop):
                 output.fill_one(index, to_host(images[index]))
 
+        parallel_for(len(images), output.values.nbytes + sum(image.nbytes for image in images), task)
     else:
         array, ids = _locate(images)
-        addresses, source_bytes = ids * array.strides[0] + address(array), array[:1].nbytes * len(ids)
-
-        def task(start: int, stop: int) -> None:
-            output.fill(start, stop, addresses[start:stop], array)
-
-    parallel_for(len(job.table), output.values.nbytes + source_bytes, task)
+        addresses = ids * array.strides[0] + address(array)
+        output.fill(0, addresses, array, output.values.nbytes + array[:1].nbytes * len(ids))
     return output.results()
 
 

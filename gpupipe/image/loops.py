@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpupipe.core.jit import kernel
+from gpupipe.devices.cpu.crew import on_all_cores, shared
 from gpupipe.devices.cpu.instructions import CACHE_LINE, prefetch
 from gpupipe.image import blocks
 from gpupipe.image.blocks import GROUP, PIXELS, VALUES
@@ -28,26 +29,28 @@ _AHEAD = 2
 _PREFETCH_BYTES = 16384
 
 
-@kernel
-def transform(format: Any, table: np.ndarray, sources: Any, targets: np.ndarray, affine: Any) -> None:
-    """`sources` is each image's address, and the row stride, height and width that they share."""
-    addresses, stride, height, width = sources
+# It allocates, and would otherwise take "no reference counts" from its caller.
+@kernel(_nrt=True)
+def _transform_images(arguments: Any, first: int, last: int) -> bool:
+    """The sources are each image's address, and the row stride, height and width that they share."""
+    format, table, (addresses, stride, height, width), targets, affine = arguments
     source_bytes, _, _, channels, resizes, _ = blocks.facts(format)
     row_bytes = width * channels * source_bytes
-    for index in range(len(table)):
+    for index in range(first, last):
         source = addresses[index]
         # Reading past a row is harmless only between rows that leave no gap.
         end = source + height * stride if stride == row_bytes else source
         if resizes:
             _resize(format, table[index], source, stride, end, targets[index], affine)
             continue
-        ahead = addresses[min(index + _AHEAD, len(table) - 1)] if 0 < end - source <= _PREFETCH_BYTES else 0
+        ahead = addresses[min(index + _AHEAD, last - 1)] if 0 < end - source <= _PREFETCH_BYTES else 0
         rows, columns = _window(table[index], ROWS), _window(table[index], COLUMNS)
         for row in range(rows[4]):
             if ahead:
                 prefetch(ahead + row * stride, row_bytes)
             start = source + (rows[0] + rows[1] * row) * stride
             _finish_row(format, rows, columns, row, start, (source, end), targets[index], affine)
+    return True
 
 
 @kernel(inline="always")
@@ -155,3 +158,11 @@ def _resize(format: Any, numbers: np.ndarray, source: int, stride: int, end: int
 @kernel(inline="always")
 def _aligned(address: int) -> int:
     return (address + CACHE_LINE - 1) & -CACHE_LINE
+
+
+_transform_shared = shared(_transform_images)
+
+
+@on_all_cores
+def transform(board: np.ndarray, pieces: int, count: int, arguments: Any) -> bool:
+    return _transform_shared(board, pieces, count, arguments)

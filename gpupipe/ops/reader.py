@@ -20,7 +20,7 @@ _SLOW_READ_SECONDS = 0.05
 # Each row also costs ids, draws and Python objects.
 _ROW_OVERHEAD_BYTES = 24
 # Demand may ask for this many times a device's chunk size at once.
-_LARGEST_CHUNKS = 4
+_LARGEST_CHUNKS = 6
 _FIRST_DEMAND_ROWS = 256
 _BULK_IDS = 1 << 18
 

@@ -11,7 +11,6 @@ from gpupipe.core.arrays import HOST
 from gpupipe.core.columns import Dense, Rows
 from gpupipe.core.ids import as_array
 from gpupipe.devices.cpu.copies import COMPILED_FROM_BYTES
-from gpupipe.devices.cpu.pool import parallel_for
 from gpupipe.tracing.expression import Expr
 from gpupipe.tracing.program import Fused
 
@@ -80,15 +79,8 @@ class Chain:
         ids, width, flat = np.ascontiguousarray(as_array(rows.ids)), source.shape[1], out.reshape(-1)
         # A thread's piece starts where the constants do.
         unit = max(self._repeats_every // width, 1)
-        finite = []
-
-        def work(first: int, last: int) -> None:
-            part = flat[first * unit * width : last * unit * width]
-            part_ids = ids[first * unit : last * unit]
-            finite.append(self._kernel(part, source, halves, part_ids, self._codes, self._constants))
-
-        parallel_for(len(ids) // unit, out.nbytes, work)
-        return all(finite)
+        arguments = flat, source, halves, ids, self._codes, self._constants, unit
+        return self._kernel(len(ids) // unit, out.nbytes + len(ids) * source.strides[0], arguments)
 
 
 def _repeating_shape(fused: Fused) -> tuple[int, ...]:

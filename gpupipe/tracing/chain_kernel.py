@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpupipe.core.jit import kernel
+from gpupipe.devices.cpu.crew import on_all_cores, shared
 from gpupipe.devices.cpu.instructions import prefetch
 
 # Rows are requested this far ahead, so that their cache misses overlap.
@@ -51,15 +52,15 @@ def _has_flaws(values: np.ndarray) -> bool:
 
 # Without reference counts, a slice costs nothing.
 @kernel(_nrt=False)
-def gather_and_compute(
-    out: np.ndarray, source: np.ndarray, halves: bool, ids: np.ndarray, codes: np.ndarray, constants: np.ndarray
-) -> bool:
+def _compute_units(arguments: Any, first_unit: int, last_unit: int) -> bool:
     """`source[ids]`, flat and cast, then each of `codes` with its row of `constants`, which repeats.
 
     It works a period of the constants at a time, so the arithmetic runs while the next rows are on their way.
     With `halves`, the source holds the bits of float16 values. Returns whether every result is finite.
     """
+    out, source, halves, ids, codes, constants, unit = arguments
     width, period = source.shape[1], constants.shape[1]
+    out, ids = out[first_unit * unit * width : last_unit * unit * width], ids[first_unit * unit : last_unit * unit]
     row, column, flaws = 0, 0, False
     is_long = source.strides[0] > 4 * _AHEAD_BYTES
     rows_ahead = 0 if is_long else min(-(-_AHEAD_BYTES // source.strides[0]), _AHEAD)
@@ -86,3 +87,11 @@ def gather_and_compute(
             _apply(codes[step], values, constants[step])
         flaws |= _has_flaws(values)
     return not flaws
+
+
+_compute_shared = shared(_compute_units)
+
+
+@on_all_cores
+def gather_and_compute(board: np.ndarray, pieces: int, count: int, arguments: Any) -> bool:
+    return _compute_shared(board, pieces, count, arguments)

@@ -1,6 +1,6 @@
 """Gather and pad on the host, into memory that the caller provides."""
 
-import sys
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +19,7 @@ _COMPILED_FROM_ROWS = 256
 _ONE_BY_ONE_FROM_BYTES = 1 << 13
 _FILLER_BYTES = 4096
 _CACHE_LINE = 64
+_FIRST_ROW = np.zeros(1, np.int64)
 
 
 def address(array: np.ndarray) -> int:
@@ -29,30 +30,31 @@ def gather_into(out: np.ndarray, source: np.ndarray, ids: Ids) -> None:
     """`out[:] = source[ids]`. `out` is contiguous, and the ids are known to be in range."""
     if not out.size:
         return
-    if isinstance(ids, range):
-        rows = source[as_slice(ids)]
-        parallel_for(len(out), out.nbytes, lambda start, stop: np.copyto(out[start:stop], rows[start:stop]), 1)
-        return
-    index = np.ascontiguousarray(as_array(ids))
     plain = source.dtype == out.dtype and not out.dtype.hasobject
     if plain and source.nbytes >= COMPILED_FROM_BYTES and source[:1].flags.c_contiguous:
-        _gather_compiled(out, address(source), source.strides[0], index)
+        origin, stride, size = address(source), source.strides[0], out.nbytes // len(out)
+        if isinstance(ids, range) and ids.step * stride == size:
+            origin, size, ids = origin + ids.start * stride, out.nbytes, _FIRST_ROW
+        _gather_compiled(out, origin, stride, size, np.ascontiguousarray(as_array(ids)))
+    elif isinstance(ids, range):
+        rows = source[as_slice(ids)]
+        parallel_for(len(out), out.nbytes, lambda start, stop: np.copyto(out[start:stop], rows[start:stop]), 1)
     elif plain and source.flags.c_contiguous and source.flags.aligned:
         # "raise" would go through a buffer, and `take` copies the whole of any other source.
-        source.take(index, axis=0, out=out, mode="clip")
+        source.take(as_array(ids), axis=0, out=out, mode="clip")
     else:
-        out[...] = source[index]
+        out[...] = source[as_array(ids)]
 
 
-def _gather_compiled(out: np.ndarray, origin: int, stride: int, index: np.ndarray) -> None:
-    from gpupipe.devices.cpu.copy_kernels import gather
+@functools.cache
+def _kernels() -> Any:
+    from gpupipe.devices.cpu import copy_kernels
 
-    target, size = address(out), out.nbytes // len(out)
-    parallel_for(
-        len(out),
-        len(out) * max(size, _CACHE_LINE),
-        lambda start, stop: gather(target + start * size, origin, stride, size, index[start:stop]),
-    )
+    return copy_kernels
+
+
+def _gather_compiled(out: np.ndarray, origin: int, stride: int, size: int, ids: np.ndarray) -> None:
+    _kernels().gather(out.nbytes, len(ids) * max(size, _CACHE_LINE), (address(out), origin, stride, size, ids))
 
 
 def gather_from_several(parts: Sequence[tuple[Any, Ids]], order: np.ndarray) -> np.ndarray | None:
@@ -72,7 +74,7 @@ def gather_from_several(parts: Sequence[tuple[Any, Ids]], order: np.ndarray) -> 
             out[target] = rows[place]
         return out
     addresses = [address(base.array) + as_array(ids) * base.array.strides[0] for base, ids in parts]
-    _gather_compiled(out, 0, 1, np.concatenate(addresses)[order])
+    _gather_compiled(out, 0, 1, out.nbytes // len(out), np.concatenate(addresses)[order])
     return out
 
 
@@ -87,26 +89,17 @@ def pad_into(
     """See `Device.pad`. `fill` is None when no row needs any."""
     if not out.size:
         return
-    worth_compiling = (
-        len(starts) >= _COMPILED_FROM_ROWS
-        or values.nbytes >= COMPILED_FROM_BYTES
-        or "gpupipe.devices.cpu.copy_kernels" in sys.modules
-    )
+    is_large = len(starts) >= _COMPILED_FROM_ROWS or values.nbytes >= COMPILED_FROM_BYTES
+    worth_compiling = is_large or _kernels.cache_info().currsize
     if not worth_compiling or out.dtype.hasobject or values.dtype != out.dtype or not values.flags.c_contiguous:
         if fill is not None:
             out[...] = fill
         for start, length, offset in zip(starts.tolist(), lengths.tolist(), offsets.tolist(), strict=False):
             out[offset : offset + length] = values[start : start + length]
         return
-    from gpupipe.devices.cpu.copy_kernels import pad
-
     filler = np.zeros(_FILLER_BYTES // out.itemsize + 1, out.dtype)
     if fill is not None:
         filler[...] = fill
-    buffers = address(out), address(values), out.nbytes // len(out)
-    padding = address(filler), filler.nbytes
-    parallel_for(
-        len(starts),
-        out.nbytes,
-        lambda a, b: pad(*buffers, starts[a:b], lengths[a:b], offsets[a : b + 1], *padding),
-    )
+    spans = (np.ascontiguousarray(each, np.int64) for each in (starts, lengths, offsets))
+    arguments = address(out), address(values), out.nbytes // len(out), *spans, address(filler), filler.nbytes
+    _kernels().pad(len(starts), out.nbytes, arguments)

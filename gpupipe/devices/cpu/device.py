@@ -22,7 +22,8 @@ _COMPILED_FROM_TEXTS = 256
 class CpuDevice(Device):
     name = HOST
     xp = np
-    chunk_bytes = 1 << 23
+    # Larger chunks leave the cache before their memory is reused; smaller ones spend more of their time in Python.
+    chunk_bytes = 6 << 20
 
     def admit(self, column: Column, label: str, resident: bool | None) -> Column:
         return column if column.device == HOST else as_rows(column).on(HOST)

@@ -1,5 +1,6 @@
 """What kernels need of the processor that Numba has no words for. Addresses are plain integers."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -37,6 +38,10 @@ def _bytes_at(builder: Any, address: Any) -> Any:
     return builder.inttoptr(address, cgutils.voidptr_t)
 
 
+def _int64_at(builder: Any, address: Any) -> Any:
+    return builder.inttoptr(address, _INT64.as_pointer())
+
+
 @_instruction
 def move_bytes(builder: Any, target: Any, source: Any, size: Any) -> None:
     """A constant size becomes one load and one store."""
@@ -59,7 +64,36 @@ def load_uint32(builder: Any, address: Any) -> Any:
 
 @_instruction
 def load_int64(builder: Any, address: Any) -> Any:
-    return builder.load(builder.inttoptr(address, _INT64.as_pointer()), align=1)
+    return builder.load(_int64_at(builder, address), align=1)
+
+
+@_instruction
+def atomic_load(builder: Any, address: Any) -> Any:
+    return builder.load_atomic(_int64_at(builder, address), "acquire", 8)
+
+
+@_instruction
+def atomic_add(builder: Any, address: Any, amount: Any) -> None:
+    builder.atomic_rmw("add", _int64_at(builder, address), amount, "acq_rel")
+
+
+@_instruction
+def atomic_swap_if(builder: Any, address: Any, expected: Any, value: Any) -> Any:
+    """Store `value` if `expected` is there. Returns whether it was."""
+    outcome = builder.cmpxchg(_int64_at(builder, address), expected, value, "acq_rel", "acquire")
+    return builder.zext(builder.extract_value(outcome, 1), _INT64)
+
+
+@_instruction
+def call_address(builder: Any, address: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(_INT64, [_INT64] * len(arguments))
+    return builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
+
+
+@_instruction
+def give_way(builder: Any, unused: Any) -> None:
+    """Let any other thread that is ready have this core."""
+    call_function(builder, "SwitchToThread" if os.name == "nt" else "sched_yield", _INT32)
 
 
 @_instruction

@@ -6,8 +6,12 @@ import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 
+import numpy as np
+
 # Waking a thread costs about as much as copying this many bytes.
 MIN_TASK_BYTES = 1 << 20
+# Changes when `parallel_for` has work, which a thread that is watching for a kernel's pieces can see without the GIL.
+posted = np.zeros(1, np.int64)
 
 
 @functools.cache
@@ -52,12 +56,12 @@ class _Job:
 
 
 @functools.cache
-def _queue() -> "SimpleQueue[tuple[_Job, threading.Lock]]":
-    jobs: SimpleQueue[tuple[_Job, threading.Lock]] = SimpleQueue()
+def _queue() -> "SimpleQueue[Callable[[], None]]":
+    jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
 
     def serve() -> None:
         while True:
-            _Job.work(*jobs.get())
+            jobs.get()()
 
     for index in range(cpu_count() - 1):
         threading.Thread(target=serve, name=f"gpupipe-kernel-{index}", daemon=True).start()
@@ -66,6 +70,10 @@ def _queue() -> "SimpleQueue[tuple[_Job, threading.Lock]]":
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_queue.cache_clear)
+
+
+def submit(job: Callable[[], None]) -> None:
+    _queue().put(job)
 
 
 def parallel_for(count: int, work_bytes: float, task: Callable[[int, int], object], per_thread: int = 2) -> None:
@@ -77,7 +85,8 @@ def parallel_for(count: int, work_bytes: float, task: Callable[[int, int], objec
         return
     job = _Job(task, count, pieces)
     helpers = [threading.Lock() for _ in range(threads - 1)]
+    posted[0] += 1
     for busy in helpers:
-        _queue().put((job, busy))
+        submit(functools.partial(job.work, busy))
     job.work(threading.Lock())
     job.finish(helpers)
