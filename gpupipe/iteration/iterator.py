@@ -7,12 +7,14 @@ from typing import Any, NoReturn, Self
 
 from gpupipe.core.arrays import HOST
 from gpupipe.core.chunk import Chunk
+from gpupipe.core.columns import Rows
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import State
 from gpupipe.core.errors import CheckpointError
 from gpupipe.core.node import Node, walk
 from gpupipe.core.random import Draw, Stream
 from gpupipe.devices.device import Scope
+from gpupipe.devices.pieces import pieces
 from gpupipe.devices.registry import get_device
 from gpupipe.iteration.elastic import ElasticReader, is_elastic
 from gpupipe.iteration.ranks import check_ranks, rank_shards
@@ -64,7 +66,9 @@ class DatasetIterator:
         # The GPU and stream that the whole pass runs on, whichever the caller makes current later.
         self._scope = Scope()
         self._elements = _NOTHING
-        # Rows of the reader's current chunk that `_elements` was made from.
+        # The rest of the reader's current chunk, if it is gathered a little at a time.
+        self._pieces: Iterator[Chunk] | None = None
+        # Rows of that chunk that have been made into `_elements`, and that the reader still counts as untaken.
         self._unpacked = 0
         self._finished = False
         self._closed = False
@@ -80,6 +84,27 @@ class DatasetIterator:
         return self._next_chunk()
 
     def _next_chunk(self) -> Any:
+        # Taken out until the end, so that after an error or Ctrl-C the same rows come from the reader again.
+        rest, self._pieces = self._pieces, None
+        if rest is None or (chunk := next(rest, None)) is None:
+            chunk = self._read()
+            rest = pieces(chunk) if Rows in map(type, chunk.columns) else None
+            chunk = chunk if rest is None else next(rest)
+        if self._on_gpu:
+            with self._scope:
+                unpacked = chunk.error or self._unpack(chunk)
+        else:
+            unpacked = chunk.error or self._unpack(chunk)
+        if isinstance(unpacked, Exception):
+            self._unpacked += 1
+            self._settle()
+            raise unpacked
+        elements = _Handed(iter(unpacked), self._hand_over()) if self._on_gpu else iter(unpacked)
+        rest = rest if len(unpacked) == chunk.rows else None
+        self._elements, self._unpacked, self._pieces = elements, self._unpacked + len(unpacked), rest
+        return next(iter(elements))
+
+    def _read(self) -> Chunk:
         if self._finished or self._closed:
             raise StopIteration
         if self._failure is not None:
@@ -93,15 +118,7 @@ class DatasetIterator:
             self._claim()
             self._release()
             raise StopIteration
-        with self._scope:
-            elements = chunk.error or self._unpack(chunk)
-        if isinstance(elements, Exception):
-            reader.advance(1)
-            raise elements
-        self._elements, self._unpacked = iter(elements), len(elements)
-        if self._on_gpu:
-            self._elements = _Handed(iter(elements), self._hand_over())
-        return next(iter(self._elements))
+        return chunk
 
     def _hand_over(self) -> Callable[[Any], Any]:
         return self._scope.hand_over
@@ -155,6 +172,7 @@ class DatasetIterator:
                 self._reader = ElasticReader(self._planned, self._context, state)
             else:
                 self._reader = Reader(self._planned, self._context, state, ahead=True, loaded=True)
+                self._reader.in_pieces = self._reader.pure
         self._finalizer = weakref.finalize(self, _close, self._reader, self._scope)
         return self._reader
 
@@ -172,7 +190,7 @@ class DatasetIterator:
     def _release(self) -> None:
         if self._reader is not None:
             self._finalizer()
-        self._reader, self._elements, self._unpacked = None, _NOTHING, 0
+        self._reader, self._pieces, self._elements, self._unpacked = None, None, _NOTHING, 0
 
     def close(self) -> None:
         """Stop threads and close generators now, rather than when the iterator is dropped."""

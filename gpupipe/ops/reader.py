@@ -12,6 +12,7 @@ from gpupipe.core.cursor import Cursor, StagedCursor, State, placed
 from gpupipe.core.node import Node
 from gpupipe.core.signals import check_cancelled
 from gpupipe.devices.loading import load
+from gpupipe.devices.pieces import load_but_pieces
 from gpupipe.devices.registry import get_device
 
 _GROWTH = 16
@@ -22,6 +23,8 @@ _ROW_OVERHEAD_BYTES = 24
 # Demand may ask for this many times a device's chunk size at once.
 _LARGEST_CHUNKS = 6
 _FIRST_DEMAND_ROWS = 256
+# What is gathered in pieces is never in memory at once, so only this share of it counts towards a chunk.
+_SHARE_OF_PIECES = 1 / 16
 _BULK_IDS = 1 << 18
 
 
@@ -36,14 +39,18 @@ class Pace:
             # The reader may be slow, or want little, so even then the first chunk is modest.
             self.rows, self.most_rows = min(int(fitting), _FIRST_DEMAND_ROWS) or 1, int(fitting * _LARGEST_CHUNKS) or 1
 
-    def read(self, cursor: Cursor, rows: int, loaded: bool) -> Chunk | None:
+    def read(self, cursor: Cursor, rows: int, loaded: bool, in_pieces: bool = False) -> Chunk | None:
         started = time.perf_counter()
         chunk = cursor.read(rows)
         if chunk is None or chunk.error:
             return chunk
-        fitting = self._target / (chunk.row_bytes + _ROW_OVERHEAD_BYTES)
-        if loaded:
+        row_bytes = chunk.row_bytes
+        if in_pieces:
+            chunk, waiting_bytes = load_but_pieces(chunk)
+            row_bytes -= waiting_bytes * (1 - _SHARE_OF_PIECES)
+        elif loaded:
             chunk = load(chunk)
+        fitting = self._target / (row_bytes + _ROW_OVERHEAD_BYTES)
         quick = _SLOW_READ_SECONDS * chunk.rows / (time.perf_counter() - started + 1e-9)
         # One slow read, such as a compile or a buffer's fill, says little about the next.
         self.rows = int(min(fitting, self.rows * _GROWTH, max(quick, self.rows / 2))) or 1
@@ -66,6 +73,8 @@ class Reader(StagedCursor):
         self.interruptible = self._cursor.interruptible
         # This many rows may be read at once whatever their size, because they will be held together anyway.
         self.together = 1
+        # Whether the caller gathers with `devices.pieces`.
+        self.in_pieces = False
 
     @classmethod
     def of(cls, owner: Node, context: Context, state: State, loaded: bool = False) -> "Reader":
@@ -83,7 +92,8 @@ class Reader(StagedCursor):
             chunk = self._cursor.read(1)
             return None if chunk is None else (load(chunk) if self._loaded else chunk,)
         rows = min(max_rows, max(self._pace.most_rows // self.together, 1) * self.together)
-        chunk = self._pace.read(self._cursor, max(rows, self._pace.rows) if self._ahead else rows, self._loaded)
+        rows = max(rows, self._pace.rows) if self._ahead else rows
+        chunk = self._pace.read(self._cursor, rows, self._loaded, self.in_pieces)
         return None if chunk is None else (chunk,)
 
     def progress(self) -> State:

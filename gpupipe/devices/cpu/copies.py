@@ -26,16 +26,31 @@ def address(array: np.ndarray) -> int:
     return array.ctypes.data
 
 
+class RowCopier:
+    """Gathers from one array with the compiled kernel."""
+
+    def __init__(self, source: np.ndarray) -> None:
+        self._origin, self._stride, self._size = address(source), source.strides[0], source.nbytes // len(source)
+
+    @staticmethod
+    def suits(source: np.ndarray, copied_bytes: float) -> bool:
+        is_large = max(source.nbytes, copied_bytes) >= COMPILED_FROM_BYTES
+        return is_large and source.dtype.isnative and not source.dtype.hasobject and source[:1].flags.c_contiguous
+
+    def copy(self, ids: Ids, out: np.ndarray) -> None:
+        if type(ids) is range and ids.step * self._stride == self._size:
+            _gather_compiled(out, self._origin + ids.start * self._stride, 0, out.nbytes, _FIRST_ROW)
+        else:
+            _gather_compiled(out, self._origin, self._stride, self._size, np.ascontiguousarray(as_array(ids)))
+
+
 def gather_into(out: np.ndarray, source: np.ndarray, ids: Ids) -> None:
     """`out[:] = source[ids]`. `out` is contiguous, and the ids are known to be in range."""
     if not out.size:
         return
     plain = source.dtype == out.dtype and not out.dtype.hasobject
-    if plain and source.nbytes >= COMPILED_FROM_BYTES and source[:1].flags.c_contiguous:
-        origin, stride, size = address(source), source.strides[0], out.nbytes // len(out)
-        if isinstance(ids, range) and ids.step * stride == size:
-            origin, size, ids = origin + ids.start * stride, out.nbytes, _FIRST_ROW
-        _gather_compiled(out, origin, stride, size, np.ascontiguousarray(as_array(ids)))
+    if plain and RowCopier.suits(source, out.nbytes):
+        RowCopier(source).copy(ids, out)
     elif isinstance(ids, range):
         rows = source[as_slice(ids)]
         parallel_for(len(out), out.nbytes, lambda start, stop: np.copyto(out[start:stop], rows[start:stop]), 1)

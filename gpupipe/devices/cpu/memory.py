@@ -28,14 +28,14 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     lease = np.frombuffer(block, np.uint8, size)
     reference = weakref.ref(lease, _release)
     _leases[id(reference)] = reference, block
-    return lease.view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, lease)
 
 
 def _claim(size: int) -> memoryview:
     # Sizes come in four steps to an octave, so that chunks of about one size share blocks.
     step = 1 << size.bit_length() - 3
     size = -(-size // step) * step
-    passed_over = []
+    passed_over: list[memoryview] = []
     found = None
     while found is None:
         try:
