@@ -51,9 +51,9 @@ def _block(write: Callable[..., None]) -> Any:
 
 @intrinsic
 def facts(typing_context: Any, typed: Any) -> Any:
-    """Constants: the bytes in a source, work and target value, the channels, and whether it resizes and is planar."""
+    """The fields of a `Format` as constants, with each dtype as its number of bytes."""
     format = typed.format
-    numbers = (*map(bytes_of, format[:3]), format.channels, int(format.resizes), int(format.planar))
+    numbers = (*map(bytes_of, format[:3]), format.channels, *map(int, format[4:]))
     result = types.UniTuple(types.int64, len(numbers))
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -29,8 +29,8 @@ class Output:
     def fill(self, start: int, addresses: np.ndarray, like: np.ndarray, work_bytes: float) -> None:
         """Make the results from `start` on from the images at `addresses`, laid out as the last axes of `like` are."""
         sources = addresses, like.strides[-3], like.shape[-3], like.shape[-2]
-        arguments = self._format, self._job.table[start:], sources, self._targets[start:], self._job.affine
-        if not transform(len(addresses), work_bytes, arguments):
+        arguments = self._job.table[start:], sources, self._targets[start:], self._job.affine
+        if not transform(len(addresses), work_bytes, self._format, arguments):
             raise MemoryError("there is no memory left to resize an image")
 
     def fill_one(self, index: int, image: np.ndarray) -> None:

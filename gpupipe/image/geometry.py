@@ -83,13 +83,14 @@ class Pass:
 
     def compiled(self, count: int) -> "Job":
         table = np.empty((count, TABLE_WIDTH), np.int32)
-        for index, values in enumerate((*self.rows, *self.columns, 1)):
-            table[:, index] = values
-        sizes = table[:, [ROWS + SIZE, COLUMNS + SIZE]]
-        if count:
-            size = tuple(sizes[0].tolist()) if (sizes == sizes[0]).all() else None
-        else:
-            size = int(np.max(self.rows.size, initial=0)), int(np.max(self.columns.size, initial=0))
+        fields = (*self.rows, *self.columns, 1)
+        table[:] = [0 if isinstance(values, np.ndarray) else values for values in fields]
+        for index, values in enumerate(fields):
+            if isinstance(values, np.ndarray):
+                table[:, index] = values
+        sizes = [np.ravel(axis.size) for axis in (self.rows, self.columns)]
+        alike = all((each == each[:1]).all() for each in sizes)
+        size = tuple(int(each.max(initial=0)) for each in sizes) if alike else None
         return Job(table, self._format(), self.affine or (0.0,) * 2 * MOST_CHANNELS, self.target, size)
 
     def _format(self) -> Format:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpupipe.core.jit import kernel
 from gpupipe.devices.cpu.crew import on_all_cores, shared
-from gpupipe.devices.cpu.instructions import CACHE_LINE, prefetch
+from gpupipe.devices.cpu.instructions import CACHE_LINE, move_bytes, prefetch
 from gpupipe.image import blocks
 from gpupipe.image.blocks import GROUP, PIXELS, VALUES
 from gpupipe.image.geometry import (
@@ -33,8 +33,8 @@ _PREFETCH_BYTES = 16384
 @kernel(_nrt=True)
 def _transform_images(arguments: Any, first: int, last: int) -> bool:
     """The sources are each image's address, and the row stride, height and width that they share."""
-    format, table, (addresses, stride, height, width), targets, affine = arguments
-    source_bytes, _, _, channels, resizes, _ = blocks.facts(format)
+    format, (table, (addresses, stride, height, width), targets, affine) = arguments
+    source_bytes, _, _, channels, resizes, _, _ = blocks.facts(format)
     row_bytes = width * channels * source_bytes
     for index in range(first, last):
         source = addresses[index]
@@ -45,12 +45,21 @@ def _transform_images(arguments: Any, first: int, last: int) -> bool:
             continue
         ahead = addresses[min(index + _AHEAD, last - 1)] if 0 < end - source <= _PREFETCH_BYTES else 0
         rows, columns = _window(table[index], ROWS), _window(table[index], COLUMNS)
+        line_bytes = row_bytes
+        if end > source and rows == _whole(height) and columns == _whole(width):
+            # As one long row, it has one part-filled block instead of one in each row.
+            rows, columns, line_bytes = _whole(1), _whole(height * width), end - source
         for row in range(rows[4]):
             if ahead:
-                prefetch(ahead + row * stride, row_bytes)
+                prefetch(ahead + row * stride, line_bytes)
             start = source + (rows[0] + rows[1] * row) * stride
             _finish_row(format, rows, columns, row, start, (source, end), targets[index], affine)
     return True
+
+
+@kernel(inline="always")
+def _whole(size: int) -> tuple[Any, ...]:
+    return np.int64(0), np.int64(1), np.int64(0), np.int64(size), np.int64(size)
 
 
 @kernel(inline="always")
@@ -63,13 +72,16 @@ def _window(numbers: np.ndarray, axis: int) -> tuple[Any, ...]:
 def _finish_row(
     format: Any, rows: Any, columns: Any, row: int, source: int, readable: Any, image: int, affine: Any
 ) -> None:
-    source_bytes, _, target_bytes, channels, _, planar = blocks.facts(format)
+    source_bytes, _, target_bytes, channels, _, normalizes, planar = blocks.facts(format)
     first, step, low, high, width = columns
     if not rows[2] <= row < rows[3]:
         # All padding: any pixels that can be read will do.
         source, first, step, high = readable[0], 0, 1, low
     pixel_bytes, advance = channels * source_bytes, target_bytes if planar else target_bytes * channels
     plane_bytes, mirrored = rows[4] * width * target_bytes, step < 0
+    if not (normalizes or planar or mirrored) and low <= 0 and high >= width > PIXELS:
+        move_bytes((image + row * width * advance, source + first * pixel_bytes, width * pixel_bytes))
+        return
     for column in range(0, width, PIXELS):
         begin, stop = min(max(low - column, 0), PIXELS), min(max(high - column, 0), PIXELS)
         pixel = first + column
@@ -77,7 +89,9 @@ def _finish_row(
             pixel, begin, stop = first - column - (PIXELS - 1), PIXELS - stop, PIXELS - begin
         address = source + pixel * pixel_bytes
         inside = (stop - begin == PIXELS) | (readable[0] <= address) & (address + PIXELS * pixel_bytes <= readable[1])
-        target, count = image + (row * width + column) * advance, min(width - column, PIXELS)
+        # A whole block is stored faster than part of one, and the next row overwrites what is too much.
+        place = row * width + column
+        target, count = image + place * advance, min(rows[4] * width - place, PIXELS)
         blocks.finish(format, (address, begin, stop, inside, mirrored, affine, target, plane_bytes, count))
 
 
@@ -112,7 +126,7 @@ def _taps(format: Any, numbers: np.ndarray, axis: int, output: int, weights: int
 @kernel
 def _resize(format: Any, numbers: np.ndarray, source: int, stride: int, end: int, target: int, affine: Any) -> None:
     """Each output row is blended from source rows, then along itself, then finished like a row that needs neither."""
-    source_bytes, work_bytes, _, channels, _, _ = blocks.facts(format)
+    source_bytes, work_bytes, _, channels, _, _, _ = blocks.facts(format)
     rows, (_, _, low, high, width) = _window(numbers, ROWS), _window(numbers, COLUMNS)
     groups, taps = (max(high - low, 0) + GROUP - 1) // GROUP, _most_taps(numbers, COLUMNS)
     weight_bytes, pixel_bytes = MOST_CHANNELS * work_bytes, channels * source_bytes
@@ -164,5 +178,6 @@ _transform_shared = shared(_transform_images)
 
 
 @on_all_cores
-def transform(board: np.ndarray, pieces: int, count: int, arguments: Any) -> bool:
-    return _transform_shared(board, pieces, count, arguments)
+def transform(board: np.ndarray, pieces: int, count: int, format: Any, arguments: Any) -> bool:
+    """Inside a tuple, `format` would send each call through Numba's slow typing in Python."""
+    return _transform_shared(board, pieces, count, (format, arguments))

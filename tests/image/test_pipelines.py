@@ -29,7 +29,7 @@ def source(device="cpu"):
 def test_gather_and_four_steps_are_one_kernel_call(monkeypatch):
     calls = []
     kernel = cpu.transform
-    monkeypatch.setattr(cpu, "transform", lambda *arguments: calls.append(arguments[2][2][0]) or kernel(*arguments))
+    monkeypatch.setattr(cpu, "transform", lambda *arguments: calls.append(arguments[3][1][0]) or kernel(*arguments))
     dataset = mapped(source().shuffle(24, seed=0).batch(24), *augment())
     assert "random_crop + random_flip + normalize + channels_first" in dataset.explain()
     assert [batch.shape for batch in dataset] == [(24, 3, 12, 12)]

@@ -47,17 +47,17 @@ def shared(piece: Any) -> Callable[..., bool]:
     return run
 
 
-def on_all_cores(function: Callable[..., bool]) -> Callable[[int, float, tuple[Any, ...]], bool]:
-    """Compiles `function(board, pieces, count, arguments)`, to be called with `(count, work_bytes, arguments)`."""
+def on_all_cores(function: Callable[..., bool]) -> Callable[..., bool]:
+    """Compiles `function(board, pieces, count, ...)`, to be called with `(count, work_bytes, ...)`."""
     compiled = kernel(function)
 
-    def run(count: int, work_bytes: float, arguments: tuple[Any, ...]) -> bool:
+    def run(count: int, work_bytes: float, *arguments: Any) -> bool:
         crew = _crew()
         pieces = min(int(work_bytes) // _PIECE_BYTES, crew.size * _PIECES_PER_THREAD, count)
         if work_bytes < _LEAST_SHARED_BYTES or pieces < 2 or crew.size == 1:
-            return compiled(crew.board, 1, count, arguments)
+            return compiled(crew.board, 1, count, *arguments)
         crew.call(max(pieces // 2 - 1, 1))
-        return compiled(crew.board, pieces, count, arguments)
+        return compiled(crew.board, pieces, count, *arguments)
 
     return run
 
