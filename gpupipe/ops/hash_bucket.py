@@ -11,25 +11,50 @@ from gpupipe.core.arguments import integer
 from gpupipe.core.chunk import Chunk
 from gpupipe.core.columns import Dense, Jagged, Objects
 from gpupipe.core.errors import SpecError
-from gpupipe.core.jit import kernel
+from gpupipe.core.jit import helper, kernel
 from gpupipe.core.node import UNKNOWN_SPEC
 from gpupipe.core.ragged import Ragged
 from gpupipe.core.spec import TensorSpec
 from gpupipe.devices.cpu.byte_access import byte_at
+from gpupipe.devices.cpu.crew import on_all_cores, shared
 from gpupipe.devices.loading import bound_for, load_on_host
 from gpupipe.ops.text_function import TextFunction, Texts
 
 _FNV_START = 0xCBF29CE484222325 - (1 << 64)
 _FNV_PRIME = 0x100000001B3
+# Hashing a byte costs about as much as copying this many.
+_BYTE_WORK = 4
+
+
+@helper
+def _step(value: Any, data: Any, at: int) -> Any:
+    return (value ^ np.uint64(byte_at(data, at))) * np.uint64(_FNV_PRIME)
 
 
 @kernel(_nrt=False)
-def _fnv1a(data: Any, starts: Any, lengths: Any, out: Any) -> None:
-    for row in range(len(starts)):
-        value = np.uint64(_FNV_START)
-        for at in range(starts[row], starts[row] + lengths[row]):
-            value = (value ^ np.uint64(byte_at(data, at))) * np.uint64(_FNV_PRIME)
-        out[row] = value
+def _fnv1a_rows(arguments: Any, first: int, last: int) -> bool:
+    """Each byte waits for the multiplication before it, so four texts go side by side for as long as all last."""
+    data, starts, lengths, out = arguments
+    for row in range(first, last, 4):
+        a = b = c = d = np.uint64(_FNV_START)
+        common = min(lengths[row], lengths[row + 1], lengths[row + 2], lengths[row + 3]) if row + 4 <= last else 0
+        for at in range(common):
+            a, b = _step(a, data, starts[row] + at), _step(b, data, starts[row + 1] + at)
+            c, d = _step(c, data, starts[row + 2] + at), _step(d, data, starts[row + 3] + at)
+        for lane in range(min(4, last - row)):
+            value, start = (a, b, c, d)[lane], starts[row + lane]
+            for at in range(start + common, start + lengths[row + lane]):
+                value = _step(value, data, at)
+            out[row + lane] = value
+    return True
+
+
+_fnv1a_shared = shared(_fnv1a_rows)
+
+
+@on_all_cores
+def _fnv1a(board: np.ndarray, pieces: int, count: int, arguments: Any) -> bool:
+    return _fnv1a_shared(board, min(pieces, count // 4), count, arguments)
 
 
 @dataclass(frozen=True)
@@ -70,7 +95,8 @@ class HashBucket(TextFunction):
 
     def _of_texts(self, texts: Texts) -> np.ndarray:
         hashes = np.empty(len(texts.starts), np.uint64)
-        _fnv1a(texts.data, texts.starts, texts.lengths, hashes)
+        in_bounds = _fnv1a(len(hashes), _BYTE_WORK * texts.lengths.sum(), (*texts[:3], hashes))
+        assert in_bounds  # checked under NUMBA_BOUNDSCHECK
         return self._of_integers(hashes)
 
     def _of_integers(self, values: np.ndarray) -> np.ndarray:

@@ -24,6 +24,9 @@ from gpupipe.devices.registry import get_device
 from gpupipe.ops.collector import Collector
 from gpupipe.ops.function import ChunkFunction
 
+# Smaller jobs never wait for Numba.
+_INDEXED_FROM = 1 << 16
+
 
 def _on_host(value: Any) -> np.ndarray:
     value = to_host(as_value(value))
@@ -46,6 +49,9 @@ class LookupTable:
         self._keys = np.empty(0, np.int64)
         self._rows: dict[bytes, int] = {}
         self._values = self._default[None]
+        # Built once the keys have been searched for more often than they number.
+        self._index: Any = None
+        self._searched = 0
         # Merged in when they are needed, so that many small inserts cost one copy.
         self._pending: list[tuple[np.ndarray, np.ndarray]] = []
 
@@ -106,6 +112,7 @@ class LookupTable:
         else:
             places = np.searchsorted(self._keys, keys[new])
         self._keys, self._values = np.insert(self._keys, places, keys[new]), np.insert(merged, places, values[new], 0)
+        self._index, self._searched = None, 0
 
     def _find(self, keys: np.ndarray) -> np.ndarray:
         """The row of each key, or -1."""
@@ -114,8 +121,17 @@ class LookupTable:
         if not len(self._keys) or not len(keys):
             return np.full(len(keys), -1)
         ours = keys.astype(self._keys.dtype, copy=False)
-        rows = np.searchsorted(self._keys, ours).clip(max=len(self._keys) - 1)
-        return np.where((self._keys[rows] == ours) & _fitting(keys, ours.dtype), rows, -1)
+        self._searched += len(keys)
+        if self._index is None and self._searched >= max(len(self._keys), _INDEXED_FROM):
+            from gpupipe.ops.key_index import KeyIndex
+
+            self._index = KeyIndex(self._keys)
+        if self._index is None:
+            rows = np.searchsorted(self._keys, ours).clip(max=len(self._keys) - 1)
+            rows[self._keys[rows] != ours] = -1
+        else:
+            rows = self._index.rows(ours)
+        return rows if np.can_cast(keys.dtype, ours.dtype) else np.where(_fitting(keys, ours.dtype), rows, -1)
 
     def values_of(self, keys: np.ndarray) -> np.ndarray:
         """`lookup` for an array on the host."""
@@ -123,7 +139,7 @@ class LookupTable:
             if keys.size:
                 self._dtype_for(keys)
             self._merge()
-            return self._values[self._find(keys.ravel())].reshape(keys.shape + self._default.shape)
+            return self._values.take(self._find(keys.ravel()), 0).reshape(keys.shape + self._default.shape)
 
     @property
     def lookup(self) -> "Lookup":

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import gpupipe as gp
-from gpupipe.ops.hash_bucket import _fnv1a
+from gpupipe.ops.hash_bucket import _fnv1a_rows
 from tests.files.wire import example, field, framed, header, varint
 from tests.support import outcomes
 
@@ -78,7 +78,7 @@ def fuzz_files(rng, rounds, path):
 
 def check_that_bounds_are_checked():
     try:
-        _fnv1a(np.zeros(1, np.uint8), np.array([0]), np.array([2]), np.zeros(1, np.uint64))
+        _fnv1a_rows((np.zeros(1, np.uint8), np.array([0]), np.array([2]), np.zeros(1, np.uint64)), 0, 1)
     except IndexError:
         return
     raise AssertionError("reading past an array went unnoticed")
