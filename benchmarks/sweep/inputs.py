@@ -82,7 +82,7 @@ class Inputs:
                 features = example.features.feature
                 getattr(features["x"], kind).value.extend([row.tobytes()] if kind == "bytes_list" else row.tolist())
                 features["label"].int64_list.value.append(label)
-                writer.write(example.SerializeToString())
+                writer.write(example.SerializeToString(deterministic=True))
 
     @_shared
     def parquet(self, path: Path) -> None:

@@ -17,6 +17,7 @@ from gpupipe.ops.per_element import Job, PerElement
 
 # PCG64 is seeded with this many uint64.
 _WORDS = 4
+_SEEDS_AHEAD = 64
 
 
 class RandomMap(PerElement):
@@ -35,11 +36,18 @@ class _RandomCalls(Calls):
     def __init__(self, key: int, first: int, stride: int, function: Any, operation: str, uniform: bool) -> None:
         super().__init__(function, operation, uniform)
         self._key, self._first, self._stride = key, first, stride
+        # Seeds for the positions from `_seeded_from` on, because NumPy's calls cost more than many seeds.
+        self._seeds, self._seeded_from = np.empty((0, _WORDS), np.uint64), 0
+
+    def _words(self, position: int, count: int) -> np.ndarray:
+        if not 0 <= position - self._seeded_from <= len(self._seeds) - count:
+            start, step = self._first + position * self._stride, self._stride
+            counters = np.arange(start * _WORDS, (start + max(count, _SEEDS_AHEAD) * step) * _WORDS, step * _WORDS)
+            self._seeds, self._seeded_from = random.bits(self._key, counters[:, None] + np.arange(_WORDS)), position
+        return self._seeds[position - self._seeded_from :][:count]
 
     def puller(self, chunk: Chunk, position: int) -> Callable[[], Any]:
-        start, step = self._first + position * self._stride, self._stride
-        counters = np.arange(start * _WORDS, (start + chunk.rows * step) * _WORDS, step * _WORDS)
-        words = random.bits(self._key, counters[:, None] + np.arange(_WORDS))
+        words = self._words(position, chunk.rows)
         bit_generator: Any = PCG64
         return calls(self.function, chunk, map(Generator, map(bit_generator, map(_Seed, words))))
 

@@ -117,7 +117,9 @@ class _TileCursor(Cursor):
         self._position = stop if self._end is None else min(stop, self._end)
         if self._position == start:
             return None
-        return self._table.take(np.arange(start, self._position) % self._table.rows)
+        # Dividing a whole array by one number is several times faster than taking remainders.
+        ids, rows = np.arange(start, self._position), self._table.rows
+        return self._table.take(ids - ids // rows * rows)
 
     def state(self) -> State:
         if self._position == self._end:

@@ -83,6 +83,16 @@ class _SmallArrays(Slot):
         return uneven if math.prod(uneven.b) and uneven.fits(value) else Anything(convert)
 
 
+class _SmallVectors(_SmallArrays):
+    """`shape` makes a tuple, which takes a sixth of the time."""
+
+    setup = "[length#] = b#"
+    test = _SAME_DTYPE + " and v#.ndim == 1 and len(v#) == length#"
+
+    def fits(self, value: Any) -> bool:
+        return _SmallArrays(self.a, self.b).fits(value)
+
+
 class _LargeArrays(_SmallArrays):
     """Each value goes straight to its row of one array, which the list holds once for each."""
 
@@ -128,7 +138,8 @@ def slot_for(value: Any, convert: Callable[[Any], Any]) -> Slot:
     if kind is bytes or kind is str:
         return (_Bytes if kind is bytes else _Strings)(kind)
     if kind is np.ndarray and value.ndim and value.dtype.kind in "biufc" and value.dtype.isnative:
-        return (_SmallArrays if value.nbytes < _SMALL_BYTES else _LargeArrays)(value.dtype, value.shape)
+        small = _SmallVectors if value.ndim == 1 else _SmallArrays
+        return (small if value.nbytes < _SMALL_BYTES else _LargeArrays)(value.dtype, value.shape)
     return Anything(convert)
 
 

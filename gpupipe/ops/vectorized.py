@@ -1,7 +1,10 @@
 """`gp.vectorized`."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from gpupipe.core import arguments, nest
 from gpupipe.core.arrays import HOST, to_host
@@ -37,12 +40,12 @@ class Vectorized(ChunkFunction):
         call = calls(self.function, load(stacked))
         try:
             with device.active():
-                result = call()
+                results = [call()]
         except Exception as error:
             return self._in_halves(chunk, error)
         try:
             with device.active():
-                return [_chunk_of(result, chunk.rows, device)]
+                return [_chunk_of(*_leaves_of(results.pop()), chunk.rows, device)]
         except SpecError as error:
             return [Chunk.failure(SpecError(f"vectorized: {error}")) for _ in range(chunk.rows)]
 
@@ -54,12 +57,24 @@ class Vectorized(ChunkFunction):
         return [*self.apply(chunk.slice(0, middle)), *self.apply(chunk.slice(middle, chunk.rows))]
 
 
-def _chunk_of(result: Any, rows: int, device: Any) -> Chunk:
+def _leaves_of(result: Any) -> tuple[list[Any], nest.Structure]:
     if result is None:
         raise SpecError("the function returned None; it must return one row for each row that it is given")
-    leaves, structure = nest.flatten(nest.plain(result))
-    columns = []
-    for leaf, label in zip(leaves, nest.labels(structure), strict=True):
+    return nest.flatten(nest.plain(result))
+
+
+def _is_new(leaves: list[Any], index: int) -> bool:
+    """Whether this is a plain array that nothing but the list refers to. Pythons differ in what else they count."""
+    alone = [np.empty(0)]
+    if type(leaves[index]) is not np.ndarray or sys.getrefcount(leaves[index]) > sys.getrefcount(alone[0]):
+        return False
+    flags, dtype = leaves[index].flags, leaves[index].dtype
+    return flags.owndata and flags.c_contiguous and flags.writeable and dtype.isnative and dtype.kind in "biufc"
+
+
+def _chunk_of(leaves: list[Any], structure: nest.Structure, rows: int, device: Any) -> Chunk:
+    columns, new = [], [_is_new(leaves, index) for index in range(len(leaves))]
+    for leaf, label, is_new in zip(leaves, nest.labels(structure), new, strict=True):
         value = as_value(leaf)
         shape = getattr(value, "shape", ())
         if shape[:1] != (rows,):
@@ -67,8 +82,8 @@ def _chunk_of(result: Any, rows: int, device: Any) -> Chunk:
                 f"the function was given {rows} rows, but {label} of its result has shape {shape}; "
                 "it must return one row for each row, along the first axis"
             )
-        # A copy, because the function may keep or refill what it returns.
-        value = owned(value)
+        # Otherwise the function may keep or refill it.
+        value = value if is_new else owned(value)
         column: Column = (
             Jagged(value.values, to_host(value.offsets).astype("int64")) if isinstance(value, Ragged) else Dense(value)
         )

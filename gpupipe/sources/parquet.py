@@ -21,7 +21,8 @@ from gpupipe.sources.parquet_files import Footer, is_damage, opened, read_footer
 from gpupipe.sources.tabular import check_unique
 from gpupipe.storage import filesystem
 
-_BATCH_BYTES = 8 << 20
+# PyArrow decodes a column fastest in batches that stay in the cache, but each column of a batch has its cost in Python.
+_COLUMN_BYTES, _BATCH_BYTES = 1 << 20, 8 << 20
 _MOST_BATCH_ROWS = 1 << 16
 _SAMPLE_ROWS = 128
 _PANDAS_INDEX = "__index_level_"
@@ -140,7 +141,8 @@ class Parquet(Node):
         """The rows from `first` on, of a group that begins at row `start` of its file."""
         rows, size = self.footers[index].groups[group]
         stop, problem = start + rows, "it has fewer rows than the footer says"
-        batch_rows = min(int(_BATCH_BYTES / max(size / rows, self._row_bytes, 1)) + 1, _MOST_BATCH_ROWS)
+        batch_bytes = min(_COLUMN_BYTES * len(self.types), _BATCH_BYTES)
+        batch_rows = min(int(batch_bytes / max(size / rows, self._row_bytes, 1)) + 1, _MOST_BATCH_ROWS)
         try:
             for batch in file.iter_batches(batch_rows, [group], self._stored(index)):
                 wanted = batch.slice(0, stop - start).slice(max(first - start, 0))

@@ -61,9 +61,13 @@ class Chain:
         return cls(fused, steps) if math.prod(_repeating_shape(fused)) <= _LONGEST_PERIOD else None
 
     @staticmethod
-    def suits(rows: Rows) -> bool:
+    def suits(rows: Rows, out: np.ndarray) -> bool:
         base = rows.base
-        if not isinstance(base, Dense) or base.device != HOST or base.array.nbytes < COMPILED_FROM_BYTES:
+        if (
+            not isinstance(base, Dense)
+            or base.device != HOST
+            or max(base.array.nbytes, out.nbytes) < COMPILED_FROM_BYTES
+        ):
             return False
         array = base.array
         plain = array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpupipe.core.arrays import HOST
-from gpupipe.core.columns import Dense, Rows
+from gpupipe.core.columns import Dense, Rows, as_rows
 from gpupipe.core.ids import as_array
 from gpupipe.devices.cpu.copies import gather_into
 from gpupipe.devices.cpu.pool import parallel_for
@@ -91,7 +91,8 @@ class CpuKernel:
         return Chain.of(self._fused)
 
     def _as_chain(self, rows: Any, out: np.ndarray) -> bool:
-        if type(rows) is not Rows or not Chain.suits(rows) or (chain := self._chain) is None:
+        rows = rows if type(rows) is Rows else as_rows(Dense(rows))
+        if not Chain.suits(rows, out) or (chain := self._chain) is None:
             return False
         if not (finite := chain.run(rows, out)):
             self._chain = None  # data with NaNs in it would be computed twice

@@ -237,3 +237,19 @@ def test_a_function_that_chooses_by_a_type_or_a_function(function):
     dataset = gp.Dataset.range(3).map(function)
     assert listed(dataset) == [1, 2, 3]
     assert "lifted" in dataset.explain()
+
+
+def test_a_vectorized_result_is_copied_only_if_something_else_refers_to_it():
+    kept, addresses = [], []
+
+    def function(x):
+        new, twice = x + 1, x + 2
+        kept.append(x + 3)
+        addresses.append(new.ctypes.data)
+        return new, twice, twice, kept[-1], kept[-1][:]
+
+    (batch,) = gp.Dataset.range(4).map(gp.vectorized(function)).batch(4)
+    assert [batch[0].ctypes.data] == addresses
+    for component in batch:
+        component += 10
+    assert [int(component[0]) for component in (*batch, kept[0])] == [11, 12, 12, 13, 13, 3]

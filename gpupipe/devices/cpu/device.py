@@ -13,7 +13,7 @@ from gpupipe.core.spec import TEXT, as_dtype
 from gpupipe.core.text import text_array
 from gpupipe.core.values import owned
 from gpupipe.devices.cpu import memory
-from gpupipe.devices.cpu.copies import gather_into, pad_into
+from gpupipe.devices.cpu.copies import COMPILED_FROM_BYTES, gather_into, pad_into
 from gpupipe.devices.device import Device
 
 _COMPILED_FROM_TEXTS = 256
@@ -44,7 +44,8 @@ class CpuDevice(Device):
             return Dense(out)
         if isinstance(base, Jagged):
             starts, lengths = base.spans(ids)
-            if grouped and base.text and len(ids) >= _COMPILED_FROM_TEXTS and base.values.flags.c_contiguous:
+            is_large = len(ids) >= _COMPILED_FROM_TEXTS or base.values.nbytes >= COMPILED_FROM_BYTES
+            if grouped and base.text and is_large and base.values.flags.c_contiguous:
                 from gpupipe.devices.cpu.text_kernels import texts_at
 
                 return Dense(texts_at(base.values, starts, lengths))
