@@ -4,19 +4,53 @@ Pieces that fit the cores' own caches are copied fastest, but are too small to p
 the cursors make a long chunk of ids, and each piece of it costs only its allocation and its copy.
 """
 
+import math
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
 
 from gpupipe.core.arrays import HOST
 from gpupipe.core.chunk import Chunk
-from gpupipe.core.columns import Column, Dense, Rows
-from gpupipe.core.ids import as_array
+from gpupipe.core.columns import Column, Dense, Fresh, Rows
+from gpupipe.core.ids import Ids, as_array
+from gpupipe.core.spec import TensorSpec
 from gpupipe.devices.cpu import memory
 from gpupipe.devices.cpu.copies import RowCopier
+from gpupipe.devices.cpu.pool import cpu_count
 from gpupipe.devices.loading import load_columns
+from gpupipe.devices.registry import CPU
 
-_PIECE_BYTES = 3 << 19
+_BYTES_PER_CORE = 3 << 18
 # A column with less than this share of the bytes is not worth a call for each piece.
 _LEAST_SHARE = 1 / 8
+
+
+class Deferred(Column):
+    """Rows on the host that are worked out as they are gathered, by a kernel that refuses none."""
+
+    def __init__(self, rows: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self._rows, self.shape, self.dtype = rows, shape, dtype
+
+    @abstractmethod
+    def copy(self, ids: Ids, out: np.ndarray) -> None: ...
+
+    def __len__(self) -> int:
+        return self._rows
+
+    @property
+    def spec(self) -> TensorSpec:
+        return TensorSpec(self.shape, self.dtype)
+
+    @property
+    def row_bytes(self) -> float:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def resolve(self, ids: Ids) -> tuple[Column, Ids]:
+        out = memory.empty((len(ids), *self.shape), self.dtype)
+        self.copy(ids, out)
+        return Fresh(out), range(len(ids))
 
 
 def load_but_pieces(chunk: Chunk) -> tuple[Chunk, float]:
@@ -29,25 +63,26 @@ def load_but_pieces(chunk: Chunk) -> tuple[Chunk, float]:
 
 
 def _can_wait(column: Column, least_bytes: float) -> bool:
-    if type(column) is not Rows or type(column.base) is not Dense or not column.device == column.base.device == HOST:
+    if type(column) is not Rows or not column.device == column.base.device == HOST:
         return False
-    size = column.row_bytes
-    return column.base.lasting and size > least_bytes and RowCopier.suits(column.base.array, size * len(column))
+    base, size = column.base, column.row_bytes
+    is_source = type(base) is Dense and base.lasting and RowCopier.suits(base.array, size * len(column))
+    return size > least_bytes and (is_source or isinstance(base, Deferred))
 
 
 def pieces(chunk: Chunk) -> Iterator[Chunk]:
     """Loaded chunks that make up one from `load_but_pieces`."""
     slicers = [_gatherer(column) if type(column) is Rows else column.slice for column in chunk.columns]
-    step = int(_PIECE_BYTES / chunk.row_bytes) or 1
+    step = int(min(_BYTES_PER_CORE * cpu_count(), CPU.chunk_bytes) / chunk.row_bytes) or 1
     for start in range(0, chunk.rows, step):
         stop = min(start + step, chunk.rows)
         yield Chunk(chunk.structure, [slicer(start, stop) for slicer in slicers], stop - start)
 
 
 def _gatherer(rows: Rows) -> Callable[[int, int], Column]:
-    assert isinstance(rows.base, Dense)
-    source, width = rows.base.array, len(rows.ids) // len(rows)
-    copier, shape, dtype = RowCopier(source), (*rows.group, *source.shape[1:]), source.dtype
+    base: Any = rows.base
+    copier, width = base if isinstance(base, Deferred) else RowCopier(base.array), len(rows.ids) // len(rows)
+    shape, dtype = (*rows.group, *base.spec.shape), base.spec.dtype
     ids = rows.ids if isinstance(rows.ids, range) else as_array(rows.ids)
 
     def gather(start: int, stop: int) -> Column:

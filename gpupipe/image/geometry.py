@@ -31,12 +31,10 @@ class Axis(NamedTuple):
         return self._replace(first=self.first + self.step * offset, low=low, high=high, size=size)
 
     def flipped(self, where: np.ndarray) -> "Axis":
-        return self._replace(
-            first=self.first + where * self.step * (self.size - 1),
-            step=np.where(where, -self.step, self.step),
-            low=np.where(where, self.size - self.high, self.low),
-            high=np.where(where, self.size - self.low, self.high),
-        )
+        # Arithmetic, because `np.where` is slow on a condition that cannot be predicted.
+        shift, turn = where * (self.size - self.high - self.low), where * self.step
+        first, step = self.first + turn * (self.size - 1), self.step - 2 * turn
+        return self._replace(first=first, step=step, low=self.low + shift, high=self.high + shift)
 
     def resized(self, size: Any) -> "Axis":
         """Only for an axis that has been cropped at most."""

@@ -1,5 +1,6 @@
 """The node of one image operation, or of several that the planner has joined."""
 
+from functools import partial
 from typing import Any
 
 from gpupipe.core import nest
@@ -51,7 +52,8 @@ class ImageMap(Fusable):
     def transform(self, context: Context) -> Transform:
         steps, keys = list(map(step_from, self.steps)), map(context.key, self.draws)
         keyed = [(step, next(keys) if step.is_random else 0) for step in steps]
-        program = Program(keyed, lambda start, count: context.positions(self, start, count), self.device, self.label)
+        # A profile must find the work in this step.
+        program = Program(keyed, partial(context.positions, self), self.device, self.label, context.observe is None)
         return on_component(self.on, program)
 
     def samples(self, chunk: Chunk) -> int:

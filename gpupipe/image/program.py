@@ -9,6 +9,7 @@ import numpy as np
 
 from gpupipe.core.arrays import HOST
 from gpupipe.core.chunk import Chunk
+from gpupipe.core.columns import Dense, Rows
 from gpupipe.core.errors import SpecError, with_position
 from gpupipe.core.values import as_value
 from gpupipe.image.geometry import Job
@@ -22,12 +23,18 @@ _UINT8 = np.dtype(np.uint8)
 
 
 class Program:
-    """A `Transform`. Positions count images, not elements."""
+    """A `Transform`. Positions count images, not elements. If it `defers`, pixels may be made only when loaded."""
 
     def __init__(
-        self, steps: Sequence[tuple[Step, int]], positions: Callable[[int, int], np.ndarray], device: str, label: str
+        self,
+        steps: Sequence[tuple[Step, int]],
+        positions: Callable[[int, int], np.ndarray],
+        device: str,
+        label: str,
+        defers: bool = False,
     ) -> None:
         self._first, self._label = steps[0][0], label
+        self._defers = defers and device == HOST
         self._planner = JobPlanner(steps, positions)
         self._decoder = None
         if isinstance(self._first, Decode):
@@ -44,6 +51,10 @@ class Program:
         column = only_column(self._first.name, chunk)
         images, leading, height, width, channels, dtype = find_images(self._first.name, column)
         jobs = self._planner.jobs(height, width, channels, dtype, position, len(column) * math.prod(leading))
+        if self._defers and len(jobs) == 1 and isinstance(images, Rows) and _is_source(images):
+            from gpupipe.image.cpu import Results
+
+            return [Chunk.of(Rows(Results(jobs[0], images), range(len(images)), leading, HOST))]
         return [Chunk.of(column_from(_run(jobs, images, column.device), len(column), leading, column.device))]
 
     def _decode(self, chunk: Chunk, position: int) -> list[Chunk]:
@@ -64,6 +75,11 @@ class Program:
                 chunks += [whole.slice(start, row), Chunk.failure(with_position(error, self._label, position + index))]
                 start = row + 1
         return [chunk for chunk in (*chunks, whole.slice(start, whole.rows)) if chunk.rows]
+
+
+def _is_source(images: Rows) -> bool:
+    """Then waiting keeps no memory alive."""
+    return type(images.base) is Dense and images.base.lasting and images.device == images.base.device == HOST
 
 
 def _run(jobs: Sequence[Job], images: Images, device: str) -> Images:

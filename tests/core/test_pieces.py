@@ -13,7 +13,7 @@ ROWS = np.random.default_rng(0).integers(0, 100, (43, 50_001), np.uint8)
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(pieces, "_PIECE_BYTES", 300_000)
+    monkeypatch.setattr(pieces, "_BYTES_PER_CORE", 300_000 // pieces.cpu_count())
 
 
 def batches(rows=ROWS):

@@ -207,3 +207,24 @@ def test_a_seed_changes_nothing_in_steps_that_draw_nothing():
     ]
     for build, *args in steps:
         assert build(*args, seed=1) == build(*args)
+
+
+LATER_STEPS = {
+    "filter": lambda images, device: images.filter(lambda x: x[0, 5, 5] > 0).batch(3),
+    "odd batches": lambda images, device: images.repeat(2).batch(5).unbatch().batch(7),
+    "shuffle": lambda images, device: images.shuffle(5, seed=0).shuffle(24, seed=0),
+    "windows": lambda images, device: images.window(3, 1).flat_map(lambda window: window.batch(3)),
+    "cache": lambda images, device: images.cache().repeat(2),
+    "device": lambda images, device: images.batch(4).to_device(device).map(lambda x: x + 1).prefetch(2),
+    "in place": lambda images, device: images.map(lambda x: x.__imul__(2)).padded_batch(5),
+}
+
+
+@pytest.mark.parametrize("name", LATER_STEPS)
+def test_pixels_that_are_made_late_suit_every_later_step(name, device, monkeypatch):
+    def build():
+        return LATER_STEPS[name](mapped(source(), *augment()), device)
+
+    late = assert_resumes(build)
+    monkeypatch.setattr("gpupipe.image.program._is_source", lambda images: False)
+    assert late == listed(build())
