@@ -18,13 +18,22 @@ from numba.extending import intrinsic
 
 from gpupipe.core.jit import helper, kernel
 from gpupipe.devices.cpu import pool
-from gpupipe.devices.cpu.instructions import atomic_add, atomic_load, atomic_swap_if, call_address, give_way
+from gpupipe.devices.cpu.instructions import (
+    atomic_add,
+    atomic_load,
+    atomic_swap_if,
+    call_address,
+    give_way,
+    nanoseconds,
+)
 
 _PIECE_BYTES = 1 << 17
 _LEAST_SHARED_BYTES = 1 << 19
 _PIECES_PER_THREAD = 16
-# Each look gives way to any other thread that wants the core. This many take about 0.2 ms.
-_IDLE_LOOKS = 1000
+# A helper goes to sleep after this long without a piece, and so at once if it has had to give its core away.
+_IDLE_NANOSECONDS = 200_000
+# The last piece is mostly about to end, and on a busy machine giving way costs a whole time slice.
+_EAGER_NANOSECONDS = 50_000
 # A row of the board holds one call. A caller that finds none free works alone.
 _CALLS = 4
 _TAKEN, _UNCLAIMED, _DONE, _FAILED, _ENTRY, _ARGUMENTS, _COUNT, _PIECES = range(8)
@@ -79,7 +88,7 @@ class _Crew:
             pool.submit(functools.partial(self._attend, int(pool.posted[0])))
 
     def _attend(self, seen: int) -> None:
-        _watch(self.board, pool.posted, seen, _IDLE_LOOKS)
+        _watch(self.board, pool.posted, seen, _IDLE_NANOSECONDS)
         self._resting.append(None)
 
 
@@ -144,8 +153,10 @@ def _run(board: np.ndarray, pieces: int, count: int, entry: int, arguments: int)
             call[_ENTRY], call[_ARGUMENTS], call[_COUNT], call[_PIECES] = entry, arguments, count, pieces
             atomic_add((_at(call, _UNCLAIMED), pieces))
             _work(call)
+            since = nanoseconds(0)
             while atomic_load(_at(call, _DONE)) < pieces:
-                give_way(0)
+                if abs(nanoseconds(0) - since) > _EAGER_NANOSECONDS:
+                    give_way(0)
             went_well = call[_FAILED] == 0
             atomic_add((_at(call, _TAKEN), -1))
             return went_well
@@ -153,12 +164,11 @@ def _run(board: np.ndarray, pieces: int, count: int, entry: int, arguments: int)
 
 
 @kernel(_nrt=False)
-def _watch(board: np.ndarray, posted: np.ndarray, seen: int, most_looks: int) -> None:
-    """Until the board has been idle for a while, or the pool has other work."""
-    looks = 0
-    while looks < most_looks and atomic_load(_at(posted, 0)) == seen:
-        looks += 1
+def _watch(board: np.ndarray, posted: np.ndarray, seen: int, patience: int) -> None:
+    """Until the board has been idle for `patience`, or the pool has other work."""
+    since = nanoseconds(0)
+    while abs(nanoseconds(0) - since) < patience and atomic_load(_at(posted, 0)) == seen:
         for index in range(_CALLS):
             if _work(board[index]):
-                looks = 0
+                since = nanoseconds(0)
         give_way(0)

@@ -97,6 +97,15 @@ def give_way(builder: Any, unused: Any) -> None:
 
 
 @_instruction
+def nanoseconds(builder: Any, unused: Any) -> Any:
+    """The time of day by C's `timespec_get`, which can jump either way."""
+    now = cgutils.alloca_once(builder, ir.ArrayType(_INT64, 2), zfill=True)
+    call_function(builder, "timespec_get", _INT32, now, _INT32(1))
+    seconds, rest = cgutils.unpack_tuple(builder, builder.load(now))
+    return builder.add(builder.mul(seconds, _INT64(10**9)), rest)
+
+
+@_instruction
 def _prefetch_line(builder: Any, address: Any) -> None:
     call_function(
         builder, "llvm.prefetch.p0", ir.VoidType(), _bytes_at(builder, address), _INT32(0), _INT32(3), _INT32(1)
