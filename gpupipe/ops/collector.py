@@ -166,21 +166,23 @@ def structure_error(operation: str, expected: Structure, found: Structure) -> Sp
 def _leaves_up_to(operation: str, structure: Structure, element: Any) -> list[Any]:
     """Any tuple or mapping will do for a declared one, and a tuple in a leaf's place is an array."""
     leaves: list[Any] = [None] * structure.num_leaves
-
-    def visit(part: Any, value: Any) -> bool:
-        if isinstance(part, tuple):
-            return isinstance(value, tuple) and len(value) == len(part) and all(map(visit, part, value))
-        if isinstance(part, dict):
-            same_keys = isinstance(value, Mapping) and set(value) == set(part)
-            return same_keys and all(visit(part[key], value[key]) for key in part)
-        if part is None:
-            return value is None
-        leaves[part] = list(value) if isinstance(value, tuple) else value
-        return value is not None and not isinstance(value, Mapping)
-
-    if not visit(structure.unflatten(range(len(leaves))), element):
+    if not _fill(leaves, structure.unflatten(range(len(leaves))), element):
         raise structure_error(operation, structure, nest.flatten(element)[1])
     return leaves
+
+
+def _fill(leaves: list[Any], part: Any, value: Any) -> bool:
+    """Put each leaf of `value` at the place that `part` has for it. False if they are nested differently."""
+    if isinstance(part, tuple):
+        alike = isinstance(value, tuple) and len(value) == len(part)
+        return alike and all(_fill(leaves, *pair) for pair in zip(part, value, strict=True))
+    if isinstance(part, dict):
+        alike = isinstance(value, Mapping) and set(value) == set(part)
+        return alike and all(_fill(leaves, part[key], value[key]) for key in part)
+    if part is None:
+        return value is None
+    leaves[part] = list(value) if isinstance(value, tuple) else value
+    return value is not None and not isinstance(value, Mapping)
 
 
 def _convert(subject: str, declared: bool, leaf: Any) -> Any:

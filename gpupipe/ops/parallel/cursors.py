@@ -19,6 +19,8 @@ from gpupipe.ops.per_element import PerElement
 from gpupipe.ops.reader import Reader
 from gpupipe.ops.rowwise import RowwiseCursor, on_component
 
+_Lifted = Callable[[Chunk, int], Sequence[Chunk] | None]
+
 
 class _OneStructure:
     """No worker sees every element, so their structures are compared where they come together."""
@@ -118,29 +120,33 @@ class ParallelCursor(StagedCursor):
             self._pool.close()
 
 
-class SpreadCursor(RowwiseCursor):
-    """For a pure function: each chunk that cannot be lifted is spread over the workers."""
+class _Spreading:
+    """A transform that spreads each chunk that cannot be lifted over the workers."""
 
-    def __init__(
-        self, node: PerElement, context: Context, state: State, lifted: Callable[[Chunk, int], Sequence[Chunk] | None]
-    ) -> None:
-        self._pool: Pool | None = None
-        self._new_pool = lambda: _pool_for(node, context, whole_elements=False)
-        self._lifted = lifted
+    def __init__(self, node: PerElement, context: Context, lifted: _Lifted) -> None:
+        self.pool: Pool | None = None
+        self._node, self._context, self._lifted = node, context, lifted
         self._checked = _OneStructure(node.label)
-        super().__init__(node, context, state, on_component(node.on, self._spread))
 
-    def _spread(self, chunk: Chunk, position: int) -> Sequence[Chunk]:
+    def __call__(self, chunk: Chunk, position: int) -> Sequence[Chunk]:
         if (whole := self._lifted(chunk, position)) is not None:
             return whole
-        pool = self._pool = self._pool or self._new_pool()
+        pool = self.pool = self.pool or _pool_for(self._node, self._context, whole_elements=False)
         step = min(pool.task_rows, -(-chunk.rows // pool.workers))
         tasks = [pool.submit(chunk.slice(row, row + step), position + row) for row in range(0, chunk.rows, step)]
         return [result for task in tasks for result in self._checked(pool.deliver(task), task.position)]
 
+
+class SpreadCursor(RowwiseCursor):
+    """For a pure function, whose calls need not be stored in a state."""
+
+    def __init__(self, node: PerElement, context: Context, state: State, lifted: _Lifted) -> None:
+        self._spreading = _Spreading(node, context, lifted)
+        super().__init__(node, context, state, on_component(node.on, self._spreading))
+
     def close(self) -> None:
-        if self._pool is not None:
-            self._pool.close()
+        if self._spreading.pool is not None:
+            self._spreading.pool.close()
         super().close()
 
 

@@ -87,6 +87,8 @@ class Feeder(ABC, Generic[Item]):
         self._more.notify()
         self._room.wait_until(lambda: self._scope.cancelled)
         self.items.clear()
+        # Its traceback refers to this object, which would keep the input's chunks until the garbage collector came.
+        self._failure = None
         try:
             self._close_input()
         except Exception as error:
