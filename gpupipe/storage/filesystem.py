@@ -3,16 +3,17 @@
 import glob as local_glob
 import os
 import re
+import time
 from collections.abc import Callable, Sequence
 from typing import BinaryIO, TypeAlias, TypeVar
 
-from gpupipe.devices.cpu.pool import parallel_for
+from gpupipe.devices.cpu.pool import MIN_TASK_BYTES, parallel_for
 from gpupipe.storage import urls
 
 AnyPath: TypeAlias = str | bytes | os.PathLike
 T = TypeVar("T")
 
-_TYPICAL_FILE_BYTES = 1 << 16
+_QUICK_READ_SECONDS, _GRACE_FILES = 40e-6, 8
 _URL = re.compile(r"([A-Za-z][\w+.-]*::)*[A-Za-z][\w+.-]+://")
 
 
@@ -104,7 +105,13 @@ def read_many(paths: Sequence[AnyPath]) -> list[bytes | Exception]:
     if paths and is_remote(paths[0]):
         list(urls.requests().map(read_some, range(len(paths)), range(1, len(paths) + 1)))
     else:
-        parallel_for(len(paths), len(paths) * _TYPICAL_FILE_BYTES, read_some)
+        # Threads that read small files from the system's cache only pass the GIL back and forth.
+        done, started = 0, time.perf_counter()
+        while done < len(paths) and time.perf_counter() - started < (done + _GRACE_FILES) * _QUICK_READ_SECONDS:
+            read_some(done, done + 1)
+            done += 1
+        left = len(paths) - done
+        parallel_for(left, left * MIN_TASK_BYTES, lambda start, stop: read_some(done + start, done + stop))
     return results
 
 
