@@ -31,6 +31,7 @@ class Status:
         return self
 
     def expect_partial(self) -> Self:
+        """For programs written for TensorFlow, where it silences a warning."""
         return self
 
     def _refuse(self, keys: list[str], problem: str) -> None:

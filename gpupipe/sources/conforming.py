@@ -8,11 +8,12 @@ from gpupipe.core import nest
 from gpupipe.core.arrays import array_module, to_host
 from gpupipe.core.chunk import Chunk
 from gpupipe.core.columns import Column, Dense, Jagged
-from gpupipe.core.errors import SpecError, with_position
+from gpupipe.core.errors import SpecError
 from gpupipe.core.ragged import Ragged
 from gpupipe.core.spec import DatasetSpec, RaggedSpec, TensorSpec
 from gpupipe.core.values import NestedDataset, spec_of
 from gpupipe.devices.loading import load_column
+from gpupipe.ops.failures import isolating_failures
 from gpupipe.ops.slots import column_of
 
 
@@ -28,12 +29,15 @@ class Signature:
 
     def conform(self, chunks: list[Chunk], position: int) -> list[Chunk]:
         """The elements in the declared dtypes, with a failure for each that does not fit."""
-        conformed = []
+        conformed: list[Chunk] = []
         for chunk in chunks:
             layouts = []
             for column in chunk.columns:
                 layouts.append(type(column) is Dense and (column.array.dtype, column.array.shape[1:]))
-            conformed += [chunk] if layouts == self._layouts or chunk.error else self._converted(chunk, position)
+            if layouts == self._layouts or chunk.error:
+                conformed.append(chunk)
+            else:
+                conformed += isolating_failures(self._converted, chunk, position, self._operation)
             position += chunk.rows
         return conformed
 
@@ -42,19 +46,13 @@ class Signature:
         try:
             for column, spec in zip(chunk.columns, self.specs, strict=True):
                 columns.append(_conformed_column(column, spec))
-            return [Chunk(chunk.structure, columns, chunk.rows)]
         except _MismatchError as mismatch:
-            if chunk.rows == 1:
-                return [self._failure(chunk, len(columns), str(mismatch), position)]
-        half = chunk.rows // 2
-        return self.conform([chunk.slice(0, half), chunk.slice(half, chunk.rows)], position)
-
-    def _failure(self, chunk: Chunk, index: int, detail: str, position: int) -> Chunk:
-        (value,) = load_column(chunk.columns[index]).values_by_row()
-        found = "a dataset" if isinstance(value, NestedDataset) else spec_of(value)
-        label = nest.labels(self.structure)[index]
-        error = SpecError(f"{self._operation}: {label}: expected {self.specs[index]}, found {found}{detail}")
-        return Chunk.failure(with_position(error, self._operation, position))
+            # Only the error of a single element is ever seen.
+            (value,) = load_column(chunk.columns[len(columns)].slice(0, 1)).values_by_row()
+            found = "a dataset" if isinstance(value, NestedDataset) else spec_of(value)
+            label = nest.labels(self.structure)[len(columns)]
+            raise SpecError(f"{self._operation}: {label}: expected {spec}, found {found}{mismatch}") from None
+        return [Chunk(chunk.structure, columns, chunk.rows)]
 
 
 def _conformed_column(column: Column, spec: Any) -> Column:

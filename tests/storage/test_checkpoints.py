@@ -342,3 +342,11 @@ def test_series_with_different_names_share_a_directory(tmp_path):
         manager(name).restore_or_initialize()
         assert step == saved_at
     assert manager("other").restore_or_initialize() is None
+
+
+def test_tensorflows_spellings_for_a_partial_read_and_the_next_element(tmp_path):
+    iterator, restored = iter(gp.Dataset.range(3)), iter(gp.Dataset.range(3))
+    assert iterator.get_next() == 0
+    gp.Checkpoint(iterator=iterator, extra=np.zeros(1)).write(tmp_path / "ckpt")
+    gp.Checkpoint(iterator=restored).read(tmp_path / "ckpt").expect_partial()
+    assert restored.get_next() == 1
