@@ -54,6 +54,8 @@ def lookups_in(code: CodeType) -> Lookups:
         if container := _container(step, stack):
             containers[step.offset] = container
             uses[container] -= step.opname not in ("PRECALL", "STORE_SUBSCR")  # `d[k] += 1` names `d` once
+        if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval == "encode":
+            uses[stack[-1]] -= 1  # `"é".encode()` spells a bytes key, and no str key
         before, stack = stack, _after(step, stack)
         uses.update(new for new, old in itertools.zip_longest(stack, before) if new and new is not old)
         if step.opname.startswith(_LEAVING):
@@ -107,7 +109,9 @@ def _after(step: dis.Instruction, before: list[Path]) -> list[Path]:
     stack = _resized(before, dis.stack_effect(step.opcode, step.arg, jump=False))
     if name == "CALL":
         receiver, method = _method_call(step, before)
-        result = _item(receiver, before[-value]) if method == "get" and value else COMPUTED
+        result = _item(receiver, before[-value]) if method in ("get", "setdefault") and value else COMPUTED
+        if method == "encode" and _is_constant(receiver) and isinstance(text := receiver[0][1], str):
+            result = (("constant", text.encode("utf-8", "surrogatepass")),)
         return [*before[: -value - 2], receiver if method == "keys" else result]
     if name in ("LOAD_ATTR", "LOAD_METHOD"):
         stack[len(before) - 1] = before[-1] and (*before[-1], ("attribute", value))

@@ -18,6 +18,14 @@ def offsets_of(lengths: Any) -> np.ndarray:
     return offsets
 
 
+def _as_row(row: Any) -> Array:
+    if is_device_array(row):
+        return row
+    array = np.asarray(row)
+    # NumPy's own bytes drop the zeros at their end.
+    return np.asarray(row, object) if array.dtype.kind == "S" and array is not row else array
+
+
 class Ragged:
     """Row `i` is `values[offsets[i]:offsets[i + 1]]`. Neither array is copied."""
 
@@ -37,7 +45,7 @@ class Ragged:
 
     @classmethod
     def from_rows(cls, rows: Iterable[Any]) -> Self:
-        arrays = [row if is_device_array(row) else np.asarray(row) for row in rows]
+        arrays = [_as_row(row) for row in rows]
         # An empty list would turn integers into floats.
         filled = [array for array in arrays if len(array)] or arrays or [np.empty(0)]
         return cls.unchecked(array_module(filled[0]).concatenate(filled), offsets_of(list(map(len, arrays))))

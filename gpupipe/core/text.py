@@ -46,6 +46,8 @@ class Text(np.bytes_):  # type: ignore[misc]
         return copyreg.__newobj__, (Text, bytes(self)), None, None, None  # type: ignore[attr-defined]
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if ufunc is np.multiply and method == "__call__" and isinstance(args[0], np.integer):
+            return self * int(args[0])
         convert = _boxed if ufunc in (np.equal, np.not_equal) else bytes
         return getattr(ufunc, method)(*(convert(arg) if type(arg) is Text else arg for arg in args), **kwargs)
 

@@ -95,6 +95,27 @@ def test_keys_that_the_function_spells_out_are_found():
     assert mapped(lambda word: {"a": 1, "é": 2, "日本": 3}.get(word, 0)) == NUMBERS
 
 
+def test_a_constant_that_is_encoded_is_a_bytes_key():
+    def count(word):
+        counts = Counter([word])
+        return counts["é".encode()]
+
+    assert mapped(count) == [0, 1, 0, 0, 0]
+    assert mapped(lambda word: word in {"é".encode(), b"a"}) == [True, True, False, False, False]
+    assert mapped(lambda word: len({word} & BY_BYTES.keys()) + (word == "é".encode())) == [1, 2, 1, 0, 0]
+
+
+def test_words_are_grouped_with_setdefault():
+    def followers(line):
+        first, *others = line.split()
+        after = {}
+        for word in others:
+            after.setdefault(first, set()).add(word)
+        return len(after[first])
+
+    assert mapped(followers, ["é ü 日本 ü", "a é"]) == [2, 1]
+
+
 def test_one_function_may_use_both_types_of_key():
     mixed = {"é": 2, "日本".encode(): 3}
 
@@ -202,6 +223,12 @@ def test_methods_take_str_and_give_text():
             (line.find(","), line.count(",")) == (2, 1),
             line.ljust(5, "-") == "é,b-",
             line * 2 == "é,bé,b",
+            np.int64(2) * line == "é,bé,b",
         ]
 
-    assert mapped(check, ["é,b"]) == [[True] * 5]
+    assert mapped(check, ["é,b"]) == [[True] * 6]
+
+
+def test_ragged_rows_of_text_keep_every_byte():
+    lines = [b"7\0 \0", b"a"]
+    assert mapped(lambda line: gp.Ragged.from_rows([line.split(), []]), lines) == [[[b"7\0", b"\0"], []], [[b"a"], []]]
