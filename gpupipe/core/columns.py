@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from gpupipe.core.arrays import HOST, Array, device_of
+from gpupipe.core.forking import cached_property
 from gpupipe.core.ids import Ids, as_array, select, spread
 from gpupipe.core.spec import TEXT, TensorSpec
 
@@ -105,7 +106,7 @@ class Dense(Column):
     def grouped(self, size: int) -> "Dense":
         return Dense(self.array.reshape(len(self.array) // size, size, *self.array.shape[1:]))
 
-    @functools.cached_property
+    @cached_property
     def ungrouped(self) -> "Dense":
         """The rows of all its rows."""
         rows, length, *tail = self.array.shape

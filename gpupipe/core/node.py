@@ -4,12 +4,13 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
 from gpupipe.core.arrays import HOST
 from gpupipe.core.columns import Column
 from gpupipe.core.cursor import Cursor, State
+from gpupipe.core.forking import cached_property
 from gpupipe.core.random import Stream
 
 if TYPE_CHECKING:

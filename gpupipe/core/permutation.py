@@ -1,10 +1,9 @@
 """A keyed bijection on `range(size)`: a full shuffle in constant memory."""
 
-from functools import cached_property
-
 import numpy as np
 
 from gpupipe.core import random
+from gpupipe.core.forking import cached_property
 
 # Below this size a Feistel network is visibly biased, so hashed keys are sorted instead.
 SORT_BELOW = 4096

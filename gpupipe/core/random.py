@@ -4,7 +4,6 @@ Stored iterator states depend on these exact numbers.
 """
 
 import os
-import threading
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -12,6 +11,7 @@ import numpy as np
 import xxhash
 
 from gpupipe.core.arguments import integer
+from gpupipe.core.forking import shared_lock
 
 GOLDEN = 0x9E3779B97F4A7C15
 MASK64 = (1 << 64) - 1
@@ -76,7 +76,7 @@ class Stream:
             self.seed = integer(self.kind, "seed", self.seed)
 
 
-PASS_LOCK = threading.Lock()
+PASS_LOCK = shared_lock()
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import base64
 import sys
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from gpupipe.core.arrays import HOST, is_device_array, to_host
 from gpupipe.core.chunk import Chunk
 from gpupipe.core.columns import Column, Dense, Jagged, Objects, Rows
 from gpupipe.core.errors import CheckpointError
+from gpupipe.core.forking import cached_property
 from gpupipe.core.ids import as_array
 from gpupipe.core.node import Node
 from gpupipe.core.ragged import Ragged

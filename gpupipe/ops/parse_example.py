@@ -14,6 +14,7 @@ from gpupipe.core.arrays import HOST
 from gpupipe.core.chunk import Chunk
 from gpupipe.core.columns import Column, Dense, Jagged, Objects, Rows
 from gpupipe.core.errors import DataLossError, SpecError
+from gpupipe.core.forking import cached_property
 from gpupipe.core.node import UNKNOWN_SPEC
 from gpupipe.core.ragged import Ragged, offsets_of
 from gpupipe.core.spec import TensorSpec
@@ -40,15 +41,15 @@ class ParseExample(TextFunction):
         if len({encode(feature.name) for feature in self._features}) < len(self.specs):
             raise SpecError("parse_example: a feature is named twice, as str and as bytes")
 
-    @functools.cached_property
+    @cached_property
     def _structure(self) -> nest.Structure:
         return nest.flatten(dict.fromkeys(self.specs, 0))[1]
 
-    @functools.cached_property
+    @cached_property
     def _features(self) -> list[Feature]:
         return nest.flatten({name: Feature(name, spec) for name, spec in self.specs.items()})[0]
 
-    @functools.cached_property
+    @cached_property
     def _wanted(self) -> tuple[np.ndarray, ...]:
         """The features' names, a hash table of them, and their kinds."""
         names = [encode(feature.name) for feature in self._features]

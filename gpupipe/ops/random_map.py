@@ -11,6 +11,7 @@ from numpy.random.bit_generator import ISpawnableSeedSequence
 from gpupipe.core import random
 from gpupipe.core.chunk import Chunk
 from gpupipe.core.context import Context
+from gpupipe.core.forking import cached_property
 from gpupipe.core.random import Stream
 from gpupipe.ops.calls import Calls, calls
 from gpupipe.ops.per_element import Job, PerElement
@@ -66,6 +67,6 @@ class _Seed(ISpawnableSeedSequence):
     def spawn(self, n_children: int) -> Any:
         return self._sequence.spawn(n_children)
 
-    @functools.cached_property
+    @cached_property
     def _sequence(self) -> SeedSequence:
         return SeedSequence(self._words.tolist())

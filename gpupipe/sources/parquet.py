@@ -3,7 +3,6 @@
 import bisect
 import itertools
 from collections.abc import Generator, Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from gpupipe.core.chunk import Chunk
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, State
 from gpupipe.core.errors import DataLossError, SpecError
+from gpupipe.core.forking import cached_property
 from gpupipe.core.node import Node, data
 from gpupipe.sources import arrow
 from gpupipe.sources.file_list import describe_paths

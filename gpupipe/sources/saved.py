@@ -1,11 +1,11 @@
 """`load`."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 from gpupipe.core.chunk import Chunk
 from gpupipe.core.errors import DataLossError
+from gpupipe.core.forking import cached_property
 from gpupipe.core.node import Node, tuning
 from gpupipe.core.values import NestedDataset
 from gpupipe.sources.table import Table

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextvars import ContextVar
-from functools import cached_property
 from typing import Any
 
 from gpupipe.core import nest
@@ -11,6 +10,7 @@ from gpupipe.core.chunk import Chunk
 from gpupipe.core.columns import Column, Dense, Jagged, Objects, Rows, as_rows
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, State
+from gpupipe.core.forking import cached_property
 from gpupipe.core.node import Node, data
 from gpupipe.core.spec import common_spec
 from gpupipe.core.values import NestedDataset, spec_of

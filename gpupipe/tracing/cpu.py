@@ -3,13 +3,13 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpupipe.core.arrays import HOST
 from gpupipe.core.columns import Dense, Rows, as_rows
+from gpupipe.core.forking import cached_property
 from gpupipe.core.ids import as_array
 from gpupipe.devices.cpu.copies import gather_into
 from gpupipe.devices.cpu.pool import parallel_for

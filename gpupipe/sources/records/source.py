@@ -1,7 +1,6 @@
 """The node that every record format shares, and its cursor over several files."""
 
 from abc import abstractmethod
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +11,7 @@ from gpupipe.core.columns import Jagged
 from gpupipe.core.context import Context
 from gpupipe.core.cursor import Cursor, State
 from gpupipe.core.errors import SpecError
+from gpupipe.core.forking import cached_property
 from gpupipe.core.node import Node, data, tuning
 from gpupipe.core.ragged import offsets_of
 from gpupipe.core.spec import TEXT, TensorSpec

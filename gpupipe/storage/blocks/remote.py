@@ -2,11 +2,11 @@
 
 import threading
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, BinaryIO
 
 from gpupipe.core.errors import DataLossError
+from gpupipe.core.forking import cached_property
 from gpupipe.storage import filesystem, urls
 from gpupipe.storage.manifest import MOST_BYTES, parse_manifest
 

@@ -1,9 +1,8 @@
 """Where each shard's rows are. Rows are stored as they came, in runs that belong to one shard."""
 
-from functools import cached_property
-
 import numpy as np
 
+from gpupipe.core.forking import cached_property
 from gpupipe.core.ragged import offsets_of
 
 
