@@ -133,7 +133,7 @@ def check_shards(root: Node, draws: dict[Stream, Draw]) -> None:
         paths.setdefault(stream, []).extend(path)
     for stream, nodes in paths.items():
         if shards := frozenset(each.lane for each in nodes if type(each) is Shard and each.num_shards > 1):
-            steps = [each.op if type(each) is Shard else each.signature() for each in nodes]
+            steps = list(map(_step, nodes))
             with PASS_LOCK:
                 uses = _shard_uses.setdefault(stream, {})
                 use = uses.setdefault(shards, _ShardUse(steps, draws[stream].pass_index))
@@ -145,6 +145,14 @@ def check_shards(root: Node, draws: dict[Stream, Draw]) -> None:
                     f"shards of one dataset are put to different uses, but its {stream.kind} deals them other "
                     f"elements on every pass, {_USE_SPLIT}, or shard before the {stream.kind}"
                 )
+
+
+def _step(node: Node) -> str | None:
+    """What workers have in common. Each has its own shard, and may have its own seeds."""
+    signature = node.op if type(node) is Shard else node.signature()
+    for stream in node.streams:
+        signature = signature and signature.replace(f"(seed {stream.seed},", "(")
+    return signature
 
 
 def _apart(first: frozenset[tuple[int, int]], second: frozenset[tuple[int, int]]) -> bool:

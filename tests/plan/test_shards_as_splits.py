@@ -36,3 +36,9 @@ def test_workers_may_run_the_same_steps_for_many_passes():
     workers = [shard.map(abs).batch(5).unbatch() for shard in shards(4)]
     for _ in range(3):
         assert sorted(x for worker in workers for x in listed(worker)) == list(range(20))
+
+
+def test_workers_may_each_have_a_seed():
+    workers = [shard.shuffle(4, seed=index) for index, shard in enumerate(shards(4))]
+    for _ in range(3):
+        assert sorted(x for worker in workers for x in listed(worker)) == list(range(20))
