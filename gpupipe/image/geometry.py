@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpupipe.devices.cpu import memory
+
 
 class Axis(NamedTuple):
     """One axis of a pass. Each field is one integer for all images or an array with one for each.
@@ -80,7 +82,7 @@ class Pass:
         return cls(Axis.whole(height), Axis.whole(width), channels, dtype, dtype)
 
     def compiled(self, count: int) -> "Job":
-        table = np.empty((count, TABLE_WIDTH), np.int32)
+        table = memory.empty((count, TABLE_WIDTH), np.dtype(np.int32))
         fields = (*self.rows, *self.columns, 1)
         table[:] = [0 if isinstance(values, np.ndarray) else values for values in fields]
         for index, values in enumerate(fields):

@@ -15,6 +15,7 @@ from gpupipe.devices.registry import get_device
 from gpupipe.interop.converter import COMMON_DTYPES, Converter, as_bits
 
 _GROUP = 16
+_FEW_BYTES = 1 << 16
 _GPU_ALIGNMENT = 256
 
 
@@ -109,6 +110,11 @@ def _narrowed(array: Array) -> Array:
     dtype = jax.dtypes.canonicalize_dtype(array.dtype)
     if dtype == array.dtype:
         return array
+    # The usual case, such as labels, in the fewest calls.
+    if kind in "iu" and array.nbytes <= _FEW_BYTES and type(array) is np.ndarray:
+        narrow = array.astype(dtype)
+        if narrow.astype(array.dtype).tobytes() == array.tobytes():
+            return narrow
     xp, device = array_module(array), get_device(device_of(array))
     with device.active(), np.errstate(over="ignore"):
         narrow = device.empty(array.shape, dtype)
