@@ -12,6 +12,7 @@ import numpy as np
 
 from gpupipe.core.jit import helper, kernel
 from gpupipe.devices.cpu.byte_access import byte_at, move
+from gpupipe.devices.cpu.crew import on_all_cores, shared
 
 BYTES, FLOATS, INTEGERS = 1, 2, 3
 # In place of a count of values.
@@ -148,19 +149,9 @@ def fill_slots(names: Any, name_offsets: Any, slots: Any) -> None:
 
 
 @kernel(_nrt=False)
-def survey(
-    data: Any,
-    starts: Any,
-    lengths: Any,
-    wanted: Any,
-    counts: Any,
-    spans: Any,
-    malformed: Any,
-    first_row: int,
-    last_row: int,
-) -> None:
+def _survey_rows(arguments: Any, first_row: int, last_row: int) -> bool:
     """Fill `counts[feature, row]`, which start as `MISSING`, and `spans[feature, row]`."""
-    names, name_offsets, slots, kinds = wanted
+    data, starts, lengths, (names, name_offsets, slots, kinds), counts, spans, malformed = arguments
     for row in range(first_row, last_row):
         at, stop = starts[row], starts[row] + lengths[row]
         bad = False
@@ -187,6 +178,7 @@ def survey(
                     counts[feature, row] = count if kind == kinds[feature] else WRONG_KIND if kind else MISSING
                     spans[feature, row, 0], spans[feature, row, 1] = value, value_end
         malformed[row] = bad
+    return True
 
 
 @helper
@@ -207,22 +199,12 @@ def _decode_integers(data: Any, start: int, stop: int, out: Any, place: int) -> 
 
 
 @kernel(_nrt=False)
-def decode(
-    data: Any,
-    kind: int,
-    counts: Any,
-    spans: Any,
-    offsets: Any,
-    numbers: Any,
-    raw: Any,
-    malformed: Any,
-    first_row: int,
-    last_row: int,
-) -> None:
+def _decode_rows(arguments: Any, first_row: int, last_row: int) -> bool:
     """One feature's values, for the rows that have as many as `offsets` makes room for.
 
     Floats go to `raw`, integers to `numbers`, and each text to `numbers` as its start and length.
     """
+    data, kind, counts, spans, offsets, numbers, raw, malformed = arguments
     for row in range(first_row, last_row):
         place = offsets[row]
         if counts[row] != offsets[row + 1] - place:
@@ -244,3 +226,17 @@ def decode(
                     place, too_long = _decode_integers(data, start, item, numbers, place)
                     if too_long:
                         malformed[row] = True
+    return True
+
+
+_survey_shared, _decode_shared = shared(_survey_rows), shared(_decode_rows)
+
+
+@on_all_cores
+def survey(board: np.ndarray, pieces: int, count: int, arguments: Any) -> bool:
+    return _survey_shared(board, pieces, count, arguments)
+
+
+@on_all_cores
+def decode(board: np.ndarray, pieces: int, count: int, arguments: Any) -> bool:
+    return _decode_shared(board, pieces, count, arguments)

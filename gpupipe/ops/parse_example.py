@@ -1,6 +1,5 @@
 """`gp.parse_example`."""
 
-import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -19,7 +18,6 @@ from gpupipe.core.node import UNKNOWN_SPEC
 from gpupipe.core.ragged import Ragged, offsets_of
 from gpupipe.core.spec import TensorSpec
 from gpupipe.core.text import encode, text_array
-from gpupipe.devices.cpu.pool import parallel_for
 from gpupipe.devices.registry import CPU
 from gpupipe.ops import example_kernels as kernels
 from gpupipe.ops.example_features import Feature, FixedLenFeature, VarLenFeature
@@ -30,7 +28,7 @@ __all__ = ["FixedLenFeature", "VarLenFeature", "parse_example"]
 _INT64 = np.dtype(np.int64)
 _NO_NUMBERS, _NO_BYTES = np.empty(0, np.int64), np.empty(0, np.uint8)
 # Finding a feature costs about as much as copying this many bytes.
-_FEATURE_WORK = 96
+_FEATURE_WORK = 384
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +72,9 @@ class ParseExample(TextFunction):
         counts = np.full((len(features), count), kernels.MISSING)
         spans = CPU.empty((*counts.shape, 2), _INT64)
         malformed = np.empty(count, bool)
-        survey = functools.partial(kernels.survey, *texts[:3], self._wanted, counts, spans, malformed)
-        parallel_for(count, counts.size * _FEATURE_WORK, survey)
+        arguments = *texts[:3], self._wanted, counts, spans, malformed
+        in_bounds = kernels.survey(count, counts.size * _FEATURE_WORK, arguments)
+        assert in_bounds  # checked under NUMBA_BOUNDSCHECK
         columns = [_column(*each, texts, malformed) for each in zip(features, counts, spans, strict=True)]
         chunk = Chunk(self._structure, columns, rows)
         refused = np.array([_refused(*each) for each in zip(features, counts, strict=True)])
@@ -119,8 +118,9 @@ def _column(feature: Feature, counts: np.ndarray, spans: np.ndarray, texts: Text
     total = int(offsets[-1])
     values: Any = np.zeros(2 * total, np.int64) if kind == kernels.BYTES else CPU.empty((total,), feature.spec.dtype)
     outputs = (_NO_NUMBERS, values.view(np.uint8)) if kind == kernels.FLOATS else (values, _NO_BYTES)
-    decode = functools.partial(kernels.decode, texts.data, kind, counts, spans, offsets, *outputs, malformed)
-    parallel_for(records, values.nbytes, decode)
+    arguments = texts.data, kind, counts, spans, offsets, *outputs, malformed
+    in_bounds = kernels.decode(records, records * _FEATURE_WORK + values.nbytes, arguments)
+    assert in_bounds
     missing = _NO_NUMBERS if feature.default is None else np.flatnonzero(counts == kernels.MISSING)
     if kind == kernels.BYTES:
         found = _gather_texts(texts.data, values[::2].copy(), values[1::2].copy(), feature.default, missing)
