@@ -7,6 +7,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 
+def after_fork(action: Callable[[], object]) -> None:
+    """Run `action` in each forked child."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=action)
+
+
 def shared_lock() -> threading.Lock:
     """For a module, around short work: a fork waits for it."""
     lock = threading.Lock()
@@ -20,8 +26,7 @@ class _CachedProperty(functools.cached_property[Any]):
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         super().__init__(function)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._unlock)
+        after_fork(self._unlock)
 
     def _unlock(self) -> None:
         self.lock = threading.RLock()

@@ -62,12 +62,17 @@ def load_but_pieces(chunk: Chunk) -> tuple[Chunk, float]:
     return chunk.with_columns(columns), sum([column.row_bytes for column in left.values()])
 
 
+def host_source(rows: Rows) -> np.ndarray | None:
+    """The array, if these rows are of a source on the host and stay there. Waiting for them keeps no memory alive."""
+    base = rows.base
+    return base.array if type(base) is Dense and base.lasting and rows.device == base.device == HOST else None
+
+
 def _can_wait(column: Column, least_bytes: float) -> bool:
-    if type(column) is not Rows or not column.device == column.base.device == HOST:
+    if type(column) is not Rows or column.device != HOST or (size := column.row_bytes) <= least_bytes:
         return False
-    base, size = column.base, column.row_bytes
-    is_source = type(base) is Dense and base.lasting and RowCopier.suits(base.array, size * len(column))
-    return size > least_bytes and (is_source or isinstance(base, Deferred))
+    source = host_source(column)
+    return isinstance(column.base, Deferred) if source is None else RowCopier.suits(source, size * len(column))
 
 
 def pieces(chunk: Chunk) -> Iterator[Chunk]:

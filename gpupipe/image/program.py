@@ -9,9 +9,10 @@ import numpy as np
 
 from gpupipe.core.arrays import HOST
 from gpupipe.core.chunk import Chunk
-from gpupipe.core.columns import Dense, Rows
+from gpupipe.core.columns import Rows
 from gpupipe.core.errors import SpecError, with_position
 from gpupipe.core.values import as_value
+from gpupipe.devices.pieces import host_source
 from gpupipe.image.geometry import Job
 from gpupipe.image.inputs import Images, column_from, count_images, find_files, find_images, only_column
 from gpupipe.image.planning import JobPlanner
@@ -51,7 +52,7 @@ class Program:
         column = only_column(self._first.name, chunk)
         images, leading, height, width, channels, dtype = find_images(self._first.name, column)
         jobs = self._planner.jobs(height, width, channels, dtype, position, len(column) * math.prod(leading))
-        if self._defers and len(jobs) == 1 and isinstance(images, Rows) and _is_source(images):
+        if self._defers and len(jobs) == 1 and isinstance(images, Rows) and host_source(images) is not None:
             from gpupipe.image.cpu import Results
 
             return [Chunk.of(Rows(Results(jobs[0], images), range(len(images)), leading, HOST))]
@@ -75,11 +76,6 @@ class Program:
                 chunks += [whole.slice(start, row), Chunk.failure(with_position(error, self._label, position + index))]
                 start = row + 1
         return [chunk for chunk in (*chunks, whole.slice(start, whole.rows)) if chunk.rows]
-
-
-def _is_source(images: Rows) -> bool:
-    """Then waiting keeps no memory alive."""
-    return type(images.base) is Dense and images.base.lasting and images.device == images.base.device == HOST
 
 
 def _run(jobs: Sequence[Job], images: Images, device: str) -> Images:

@@ -22,12 +22,6 @@ if TYPE_CHECKING:
     from gpupipe.tracing.lifting import Lifter
 
 
-def _lifter(function: Callable[..., Any]) -> "Lifter":
-    from gpupipe.tracing.lifting import Lifter  # a sixth of the package's import time
-
-    return Lifter(function)
-
-
 class ChunkFunction(ABC):
     """A map function that works on whole chunks by itself, such as `gp.parse_example`."""
 
@@ -84,8 +78,11 @@ class ElementFunction:
         self._function = function
         self._operation = operation
         self.per_element = Calls(function, operation)
-        lifts = not isinstance(function, ChunkFunction) and is_pure(function)
-        self._lifter = _lifter(function) if lifts else None
+        self._lifter: Lifter | None = None
+        if not isinstance(function, ChunkFunction) and is_pure(function):
+            from gpupipe.tracing import lifting  # a sixth of the package's import time
+
+            self._lifter = lifting.Lifter(function)
         self._on_host: Calls | None = None
 
     def __call__(self, chunk: Chunk, position: int) -> Sequence[Chunk]:

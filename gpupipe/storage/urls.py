@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, BinaryIO, cast
 
+from gpupipe.core.forking import after_fork
+
 BLOCK_BYTES = 4 << 20
 # The audit event for a URL whose contents, or a pattern whose matches, are about to be used.
 READ_EVENT, LIST_EVENT = "gpupipe.read", "gpupipe.list"
@@ -134,8 +136,7 @@ def requests() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_REQUESTS_IN_FLIGHT, "gpupipe-fetch")
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=requests.cache_clear)
+after_fork(requests.cache_clear)
 
 
 def _locate(url: str) -> tuple[Any, str]:

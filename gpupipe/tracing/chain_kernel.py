@@ -6,10 +6,7 @@ import numpy as np
 
 from gpupipe.core.jit import kernel
 from gpupipe.devices.cpu.crew import on_all_cores, shared
-from gpupipe.devices.cpu.instructions import prefetch
-
-# Rows are requested this far ahead, so that their cache misses overlap.
-_AHEAD, _AHEAD_BYTES = 16, 4096
+from gpupipe.devices.cpu.instructions import AHEAD_BYTES, AHEAD_ROWS, prefetch
 
 ADD, SUBTRACT, SUBTRACT_FROM, MULTIPLY, DIVIDE = range(5)
 
@@ -62,9 +59,9 @@ def _compute_units(arguments: Any, first_unit: int, last_unit: int) -> bool:
     width, period = source.shape[1], constants.shape[1]
     out, ids = out[first_unit * unit * width : last_unit * unit * width], ids[first_unit * unit : last_unit * unit]
     row, column, flaws = 0, 0, False
-    is_long = source.strides[0] > 4 * _AHEAD_BYTES
-    rows_ahead = 0 if is_long else min(-(-_AHEAD_BYTES // source.strides[0]), _AHEAD)
-    items_ahead = _AHEAD_BYTES // source.itemsize if is_long else 0
+    is_long = source.strides[0] > 4 * AHEAD_BYTES
+    rows_ahead = 0 if is_long else min(-(-AHEAD_BYTES // source.strides[0]), AHEAD_ROWS)
+    items_ahead = AHEAD_BYTES // source.itemsize if is_long else 0
     for start in range(0, len(out), period):
         values = out[start : start + period]
         filled = 0

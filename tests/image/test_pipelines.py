@@ -226,5 +226,5 @@ def test_pixels_that_are_made_late_suit_every_later_step(name, device, monkeypat
         return LATER_STEPS[name](mapped(source(), *augment()), device)
 
     late = assert_resumes(build)
-    monkeypatch.setattr("gpupipe.image.program._is_source", lambda images: False)
+    monkeypatch.setattr("gpupipe.image.program.host_source", lambda images: None)
     assert late == listed(build())

@@ -6,10 +6,9 @@ import numpy as np
 
 from gpupipe.core.jit import helper, kernel
 from gpupipe.devices.cpu.crew import on_all_cores, shared
-from gpupipe.devices.cpu.instructions import move_bytes, prefetch
+from gpupipe.devices.cpu.instructions import AHEAD_BYTES, AHEAD_ROWS, move_bytes, prefetch
 
-# Rows are requested this far ahead, so that their cache misses overlap. Within a long row the processor sees to that.
-AHEAD_ROWS, AHEAD_BYTES = 16, 4096
+# Of a long row only this much is requested. The processor sees to the rest.
 _START_BYTES = 512
 
 

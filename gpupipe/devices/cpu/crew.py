@@ -6,7 +6,6 @@ posts its pieces there, works on them itself, and returns once all are done.
 """
 
 import functools
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from gpupipe.core.forking import after_fork
 from gpupipe.core.jit import helper, kernel
 from gpupipe.devices.cpu import pool
 from gpupipe.devices.cpu.instructions import (
@@ -93,8 +93,7 @@ class _Crew:
 
 
 _crew = functools.cache(_Crew)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_crew.cache_clear)
+after_fork(_crew.cache_clear)
 
 
 def _entry_point(piece: Any) -> Any:

@@ -12,6 +12,8 @@ from numba.extending import intrinsic
 from gpupipe.core.jit import helper
 
 CACHE_LINE = 64
+# Rows are requested this far ahead, so that their cache misses overlap.
+AHEAD_ROWS, AHEAD_BYTES = 16, 4096
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 

@@ -8,6 +8,8 @@ from queue import SimpleQueue
 
 import numpy as np
 
+from gpupipe.core.forking import after_fork
+
 # Waking a thread costs about as much as copying this many bytes.
 MIN_TASK_BYTES = 1 << 20
 # Changes when `parallel_for` has work, which a thread that is watching for a kernel's pieces can see without the GIL.
@@ -68,8 +70,7 @@ def _queue() -> "SimpleQueue[Callable[[], None]]":
     return jobs
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_queue.cache_clear)
+after_fork(_queue.cache_clear)
 
 
 def submit(job: Callable[[], None]) -> None:

@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from gpupipe.core.errors import DeviceError
+from gpupipe.core.forking import after_fork
 from gpupipe.devices.cuda import nvml
 
 OLDEST_CUPY = 14
@@ -23,8 +24,7 @@ def _note_fork() -> None:
     forked = _started
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_note_fork)
+after_fork(_note_fork)
 
 
 def install_advice() -> str:

@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import IO
 
 from gpupipe.core.chunk import Chunk
+from gpupipe.core.forking import after_fork
 from gpupipe.ops.parallel.channel import Channel, memory_file, write_frames
 from gpupipe.ops.parallel.pickling import dumps, sendable
 from gpupipe.ops.parallel.worker import PRELOADABLE
@@ -83,8 +84,7 @@ def _after_fork() -> None:
 
 _launcher = _Launcher()
 atexit.register(_launcher.stop)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+after_fork(_after_fork)
 
 
 class _Worker:
